@@ -1,0 +1,3 @@
+if(BALEEN_TESTS)
+  baleen_library(reference SOURCES attention.cpp backend.cpp dense.cpp moe.cpp sampling.cpp PUBLIC baleen_ops)
+endif()

@@ -1,0 +1,101 @@
+#include <algorithm>
+#include <new>
+
+#include "backend/reference/operations.h"
+#include "backend/reference/reference.h"
+#include "core/error.h"
+#include "ops/passed_event.h"
+
+namespace baleen {
+namespace {
+
+struct ReferenceStream final : Stream {
+  void embed(const EmbedArgs& args) override { reference::embed(args); }
+  void norm(const NormArgs& args) override { reference::norm(args); }
+  void quantize(const Operand& operand) override { reference::quantize(operand); }
+  void linear(const LinearArgs& args) override { reference::linear(args); }
+  void gather(const GatherArgs& args) override { reference::gather(args); }
+  void mlp(const MlpArgs& args) override { reference::mlp(args); }
+  void route(const RouteArgs& args) override { reference::route(args); }
+  void experts(const ExpertsArgs& args) override { reference::experts(args); }
+  void combine(const CombineArgs& args) override { reference::combine(args); }
+  void latent_attention(const LatentAttentionArgs& args) override { reference::latent_attention(args); }
+  void grouped_attention(const GroupedAttentionArgs& args) override { reference::grouped_attention(args); }
+  void sample(const SampleArgs& args) override { reference::sample(args); }
+
+  void upload(void* device, const void* host, size_t bytes) override {
+    std::copy_n(static_cast<const std::byte*>(host), bytes, static_cast<std::byte*>(device));
+  }
+  void download(void* host, const void* device, size_t bytes) override { upload(host, device, bytes); }
+  void fill(void* device, std::byte value, size_t bytes) override {
+    std::fill_n(static_cast<std::byte*>(device), bytes, value);
+  }
+  std::unique_ptr<Event> record() override { return std::make_unique<PassedEvent>(); }
+  std::unique_ptr<Graph> capture(const std::function<void()>&) override {
+    fail("the reference has no graphs");
+  }
+  void replay(const Graph&) override { fail("the reference has no graphs"); }
+};
+
+class ReferenceBackend final : public Backend {
+ public:
+  const DeviceTraits& traits() const override { return traits_; }
+  MemoryUse memory() const override { return {kUnlimited, kUnlimited}; }
+  Ceilings measure_ceilings() override { fail("the reference is not for benchmarks"); }
+
+  // Every byte starts as 0xFF, a NaN in any float type, so that reading what was never written shows.
+  Buffer allocate(size_t bytes) override {
+    constexpr std::align_val_t kAlignment{1024};
+    auto* data = static_cast<std::byte*>(::operator new(bytes, kAlignment));
+    std::fill_n(data, bytes, std::byte{0xFF});
+    return {data, [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
+  }
+  Buffer allocate_host(size_t bytes) override { return allocate(bytes); }
+  std::unique_ptr<Stream> make_stream() override { return std::make_unique<ReferenceStream>(); }
+
+  std::unique_ptr<PackedMatrix> pack_matrix(const WeightSource& source) override {
+    return std::make_unique<reference::Weight>(source);
+  }
+  std::unique_ptr<PackedMlps> pack_mlps(std::span<const MlpSource> sources) override {
+    auto packed = std::make_unique<reference::Mlps>();
+    const WeightShape& gate = sources.front().gate.shape;
+    packed->shape = {gate.dtype, static_cast<int>(sources.size()), gate.cols, gate.rows};
+    for (const MlpSource& source : sources) packed->each.push_back(std::make_unique<reference::Mlp>(source));
+    return packed;
+  }
+  std::unique_ptr<PackedLatent> pack_latent(const LatentShape& shape,
+                                            const WeightSource& up_projection) override {
+    auto packed = std::make_unique<reference::Latent>(up_projection);
+    packed->shape = shape;
+    return packed;
+  }
+
+  size_t packed_bytes(const WeightShape& shape) const override {
+    return sizeof(float) * shape.rows * shape.cols;
+  }
+  size_t packed_bytes(const MlpShape& shape) const override {
+    return 3 * packed_bytes(WeightShape{shape.dtype, shape.width, shape.hidden}) * shape.count;
+  }
+  size_t packed_bytes(const LatentShape& shape) const override { return packed_bytes(shape.up_projection()); }
+
+  size_t linear_scratch_bytes(const WeightShape&, int) const override { return 0; }
+  size_t mlp_scratch_bytes(const MlpShape&, int) const override { return 0; }
+  size_t experts_scratch_bytes(const MlpShape&, int, int) const override { return 0; }
+  size_t attention_scratch_bytes(const LatentShape&, const StepLimits&) const override { return 0; }
+  size_t attention_scratch_bytes(const GroupedShape&, const StepLimits&) const override { return 0; }
+  size_t sample_scratch_bytes(int, int) const override { return 0; }
+
+ private:
+  static constexpr size_t kUnlimited = size_t{1} << 50;
+  DeviceTraits traits_{.backend = "reference",
+                       .name = "reference",
+                       .kernels = "scalar",
+                       .activation_dtype = DType::kF32,
+                       .host_memory = true};
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_reference_backend() { return std::make_unique<ReferenceBackend>(); }
+
+}  // namespace baleen

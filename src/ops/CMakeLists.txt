@@ -1,0 +1,2 @@
+add_library(baleen_ops INTERFACE)
+target_link_libraries(baleen_ops INTERFACE baleen_core)

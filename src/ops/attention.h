@@ -1,0 +1,124 @@
+#pragma once
+
+// Causal attention over a paged cache. An operation rotates its rows, stores all of them in the cache, and
+// only then attends, so a row may read a page that another request fills in the same step. Keys are read from
+// the cache, in its precision, the newest too. Cache entries past a row's own position may hold anything,
+// NaNs included.
+//
+// A row's result depends on its role, its position and the cached values, and on nothing else: not on the
+// other rows, on where its prompt was cut, on the page size or on the limits.
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "ops/dense.h"
+
+namespace baleen {
+
+// Consecutive prompt tokens of one request.
+struct PromptSegment {
+  int32_t first_row = 0;
+  int32_t rows = 0;
+  int32_t first_position = 0;
+  int32_t first_page = 0;  // index into RowLayout::pages
+};
+
+// Which token each row is. Rows [0, generated_rows) have the generated role and stand each for itself, though
+// several may belong to one request; the rest are covered, in order, by the segments. Position p of row r is
+// in page pages[first_pages[r] + p / page_size], at p % page_size.
+//
+// Only generated rows can be padding, marked by a negative position: they store nothing and their output is
+// zero. A step without segments may be captured, so its launches depend on nothing but `generated_rows`.
+struct RowLayout {
+  int generated_rows = 0;
+  const int32_t* positions = nullptr;    // [rows]
+  const int32_t* first_pages = nullptr;  // [rows]
+  const PageId* pages = nullptr;
+  const PromptSegment* segments = nullptr;       // [host_segments.size()]
+  std::span<const PromptSegment> host_segments;  // the same in host memory, valid during the call
+};
+
+// One layer's share of the pool: page_count * page_size tokens of `cache_width()` activations each. A page's
+// bytes are contiguous, and their order is the back end's own.
+struct PagedCache {
+  void* data = nullptr;  // aligned to 1,024 bytes
+  int page_size = 0;     // 1 to 256, not only powers of two
+  int page_count = 0;
+};
+
+// Pair i turns by the F32 product position * frequencies[i]. Cosine and sine are multiplied by `magnitude`.
+struct Rotary {
+  const float* frequencies = nullptr;
+  float magnitude = 1.0F;
+};
+
+// What bounds a step, and so an operation's scratch. The context length is deliberately not among these.
+struct StepLimits {
+  int rows = 0;
+  int generated_rows = 0;
+  int segments = 0;
+};
+
+// Multi-head latent attention. Every published model has these sizes.
+struct LatentShape {
+  static constexpr int kLatent = 512;
+  static constexpr int kRotary = 64;
+  static constexpr int kUnrotated = 128;
+  static constexpr int kValue = 128;
+
+  int heads = 0;               // 1 to 128
+  DType dtype = DType::kBf16;  // of kv_b_proj, which is never multiplied with FP8 activations
+
+  static constexpr int cache_width() { return kLatent + kRotary; }
+  // kv_b_proj: for each head, 128 key rows and then 128 value rows.
+  WeightShape up_projection() const { return {dtype, heads * (kUnrotated + kValue), kLatent}; }
+};
+
+struct PackedLatent : Packed {
+  LatentShape shape;
+};
+
+// The cache takes the RMS-normalised latent and the rotated shared key. Rotation pairs adjacent channels. A
+// back end may use the absorbed form for one role and the expanded form for the other.
+struct LatentAttentionArgs {
+  Matrix queries;  // activation [rows, heads * 192]: for each head 128 unrotated channels, then 64; may be
+                   // overwritten
+  Matrix latents;  // activation [rows, 576]: the latent before its norm, then the key before rotation
+  const float* norm_weight = nullptr;  // [512]
+  float norm_eps = 0.0F;
+  const PackedLatent* weights = nullptr;
+  Rotary rotary;  // 32 pairs
+  float softmax_scale = 0.0F;
+  RowLayout layout;
+  PagedCache cache;
+  Matrix out;  // activation [rows, heads * 128]
+  Scratch scratch;
+};
+
+// Grouped-query attention: query head h uses key head h / (heads / kv_heads).
+struct GroupedShape {
+  static constexpr std::array kHeadSizes = {64, 128};
+
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+
+  int cache_width() const { return 2 * kv_heads * head_size; }
+};
+
+// Rotation covers the whole head, and pairs channel i with i + head_size / 2.
+struct GroupedAttentionArgs {
+  GroupedShape shape;
+  Matrix queries;  // activation [rows, heads * head_size]; may be overwritten
+  Matrix keys;     // activation [rows, kv_heads * head_size]
+  Matrix values;   // likewise
+  Rotary rotary;   // head_size / 2 pairs
+  float softmax_scale = 0.0F;
+  RowLayout layout;
+  PagedCache cache;
+  Matrix out;  // activation [rows, heads * head_size]
+  Scratch scratch;
+};
+
+}  // namespace baleen

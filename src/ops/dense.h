@@ -1,0 +1,88 @@
+#pragma once
+
+// Operations on rows of activations: embedding, normalisation and matrix products.
+//
+// "Activation" below means the back end's activation dtype: BF16 on the tuned back ends, F32 on the
+// reference. The residual stream and logits are always F32, and sums are kept in F32. Views may be column
+// slices of a wider matrix. Every row starts on a 16-byte boundary, and every weight's input width is a
+// multiple of 32.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "core/ids.h"
+#include "core/matrix.h"
+
+namespace baleen {
+
+// Device memory that an operation may overwrite, aligned to 1,024 bytes. It holds anything on entry, NaNs
+// included.
+using Scratch = std::span<std::byte>;
+
+// The input of a product. When it carries FP8 codes, FP8 weights are multiplied with those and not with
+// `values`. Each 128 channels of a row, of which the last run may be shorter, have
+//   scale = max(max |value|, 1e-10) / 448,   code = to_fp8(value / scale)
+// taken from `values` as they are stored.
+struct Operand {
+  Matrix values;  // activation [rows, width]
+  Matrix codes;   // FP8 [rows, width], or absent
+  Matrix scales;  // F32 [rows, ceil(width / 128)], with `codes`; its rows need only be 4-byte aligned
+
+  bool quantized() const { return codes.present(); }
+  Operand slice_rows(int first, int count) const {
+    return {values.slice_rows(first, count), codes.slice_rows(first, count), scales.slice_rows(first, count)};
+  }
+};
+inline constexpr float kSmallestFp8Range = 1e-10F;
+
+// Weights on the device, in whatever order the back end that packed them prefers.
+class Packed {
+ public:
+  Packed() = default;
+  Packed(const Packed&) = delete;
+  Packed& operator=(const Packed&) = delete;
+  virtual ~Packed() = default;
+};
+
+struct PackedMatrix : Packed {
+  WeightShape shape;
+};
+
+// out[r] = table[token] * scale. A negative entry t of `tokens` stands for latest_tokens[~t]: a token that
+// the step before sampled and that the host has not seen yet.
+struct EmbedArgs {
+  const PackedMatrix* table = nullptr;  // never FP8
+  const TokenId* tokens = nullptr;      // [out.rows]
+  const TokenId* latest_tokens = nullptr;
+  float scale = 1.0F;
+  Matrix out;  // F32 [rows, table.cols]
+};
+
+// If there is an addend, input += addend * addend_scale, in place. Then out = input / sqrt(mean(input^2) +
+// eps) * weight, with its FP8 codes if `out` has room for them.
+struct NormArgs {
+  Matrix input;   // F32; or activation, when there is no addend
+  Matrix addend;  // activation, or absent
+  float addend_scale = 1.0F;
+  const float* weight = nullptr;  // [input.cols]
+  float eps = 0.0F;
+  Operand out;
+};
+
+// out = input * weight^T. The weight may have any number of rows.
+struct LinearArgs {
+  Operand input;
+  const PackedMatrix* weight = nullptr;
+  Matrix out;  // activation or F32 [rows, weight.rows]
+  Scratch scratch;
+};
+
+// out[r] = input[indices[r]], in one dtype.
+struct GatherArgs {
+  Matrix input;
+  const int32_t* indices = nullptr;  // [out.rows]
+  Matrix out;
+};
+
+}  // namespace baleen

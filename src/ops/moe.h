@@ -1,0 +1,84 @@
+#pragma once
+
+// Feed-forward operations: one gated MLP, and routing to many.
+
+#include <cstdint>
+
+#include "core/routing_rule.h"
+#include "ops/dense.h"
+
+namespace baleen {
+
+// down(silu(gate(x)) * up(x)). The product of gate and up is rounded to the activation dtype once. Where the
+// input is quantized and the weights are FP8, it is then quantized like any Operand.
+struct MlpSource {
+  WeightSource gate;  // [width, hidden]
+  WeightSource up;    // [width, hidden]
+  WeightSource down;  // [hidden, width]
+};
+
+struct MlpShape {
+  DType dtype = DType::kBf16;
+  int count = 1;  // how many MLPs of this shape
+  int hidden = 0;
+  int width = 0;
+
+  size_t bytes_each() const { return 3 * WeightShape{dtype, width, hidden}.bytes(); }
+};
+
+struct PackedMlps : Packed {
+  MlpShape shape;
+};
+
+// Every row through the only MLP of `weights`.
+struct MlpArgs {
+  Operand input;
+  const PackedMlps* weights = nullptr;
+  Matrix out;  // activation [rows, hidden]
+  Scratch scratch;
+};
+
+inline constexpr int kMaxExperts = 1024;
+inline constexpr int kMaxPicks = 16;
+inline constexpr int kMaxExpertGroups = 32;
+
+// Applies `rule`. A row's picks come out in ascending order of id. A padding row picks kNone with weight
+// zero. A row with a logit that is not finite still picks distinct, real experts, and gets NaN weights so
+// that the fault shows.
+struct RouteArgs {
+  RoutingRule rule;
+  Matrix logits;                       // F32 [rows, rule.experts]
+  const float* bias = nullptr;         // [rule.experts], or null
+  const int32_t* positions = nullptr;  // [rows]; negative for a padding row
+  ExpertId* picks = nullptr;           // out [rows, rule.picks]
+  float* weights = nullptr;            // out [rows, rule.picks]
+};
+
+// out[r * picks_per_row + p] = the MLP numbered picks[r][p], of row r, without its routing weight. The picks
+// of a row are distinct. Rows of `out` whose pick is kNone are left as they are.
+struct ExpertsArgs {
+  Operand input;
+  const PackedMlps* weights = nullptr;
+  const ExpertId* picks = nullptr;  // [rows, picks_per_row]
+  int picks_per_row = 0;
+  Matrix out;  // activation [rows * picks_per_row, hidden]
+  Scratch scratch;
+};
+
+// Sums a row's expert outputs in a tree that depends on logical ids alone, so that where the experts ran
+// leaves no trace in the bits. Within a group of `sum_group_size` consecutive ids, in ascending order and
+// from zero,
+//   partial = fma(weight, output, partial)
+// and the partial is rounded to the activation dtype. The partials are added in F32 in ascending order, then
+// `shared`, and the total is rounded. Picks of kNone are skipped and their rows never read.
+struct CombineArgs {
+  Matrix expert_outputs;  // as ExpertsArgs::out
+  const ExpertId* picks = nullptr;
+  const float* weights = nullptr;
+  int picks_per_row = 0;
+  int sum_group_size = 0;
+  Matrix shared;  // activation [rows, hidden], or absent
+  Matrix out;     // activation [rows, hidden]
+};
+
+}  // namespace baleen

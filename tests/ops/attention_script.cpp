@@ -1,0 +1,198 @@
+#include "ops/attention_script.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "support/compare.h"
+#include "support/random.h"
+#include "support/workbench.h"
+
+namespace baleen::test {
+namespace {
+
+using Token = std::pair<int, int>;  // request and position
+constexpr Token kPadding{-1, -1};
+
+struct StepRows {
+  std::vector<Token> tokens;
+  std::vector<PromptSegment> segments;
+  int generated_rows = 0;
+};
+
+StepRows lay_out(const std::vector<Piece>& step, const std::vector<int32_t>& table_starts) {
+  StepRows rows;
+  for (const Piece& piece : step) {
+    if (piece.role == Piece::Role::kPrompt) {
+      rows.segments.push_back({static_cast<int32_t>(rows.tokens.size()), piece.rows, piece.first_position,
+                               table_starts[piece.request]});
+    } else {
+      rows.generated_rows += piece.rows;
+    }
+    for (int i = 0; i < piece.rows; ++i) {
+      rows.tokens.push_back(
+          piece.role == Piece::Role::kPadding ? kPadding : Token{piece.request, piece.first_position + i});
+    }
+  }
+  return rows;
+}
+
+HostMatrix inputs_of(const std::vector<Token>& tokens, int cols, uint64_t seed) {
+  HostMatrix inputs(0, cols);
+  for (const Token& token : tokens) {
+    inputs.append_rows(token == kPadding
+                           ? HostMatrix(1, cols, NAN)
+                           : random_matrix(1, cols, mix64(mix64(seed) + token.first) + token.second));
+  }
+  return inputs;
+}
+
+// One attention layer of either kind, with its cache.
+class Layer {
+ public:
+  Layer(Backend& backend, const AttentionShape& shape, int page_size, int page_count,
+        const StepLimits& limits)
+      : backend_(backend), shape_(shape), limits_(limits), memory_(backend) {
+    const int width = std::visit([](const auto& s) { return s.cache_width(); }, shape);
+    const size_t bytes = size_of(memory_.activation()) * width * page_size * page_count;
+    cache_ = {memory_.scratch(bytes).data(), page_size, page_count};
+    if (const auto* latent = std::get_if<LatentShape>(&shape)) {
+      weights_ = backend.pack_latent(*latent, random_weight(latent->up_projection(), 1));
+    }
+    memory_.finish();
+  }
+
+  HostMatrix attend(Workbench& bench, const std::vector<Token>& tokens, const RowLayout& layout) {
+    const Matrix out = std::visit([&](const auto& s) { return enqueue(bench, s, tokens, layout); }, shape_);
+    HostMatrix result = bench.read(out);
+    memory_.finish();
+    return result;
+  }
+
+ private:
+  static Rotary rotary(Workbench& bench, int pairs) {
+    std::vector<float> frequencies(pairs);
+    for (int i = 0; i < pairs; ++i) {
+      frequencies[i] = std::pow(10000.0F, -static_cast<float>(i) / static_cast<float>(pairs));
+    }
+    return {bench.array(frequencies), 1.1F};
+  }
+
+  // Scores then have a deviation of about two, so that single keys matter even among thousands.
+  static float softmax_scale(int channels) { return 1.8F / std::sqrt(static_cast<float>(channels)); }
+
+  Matrix enqueue(Workbench& bench, const LatentShape& shape, const std::vector<Token>& tokens,
+                 const RowLayout& layout) {
+    constexpr int kQuery = LatentShape::kUnrotated + LatentShape::kRotary;
+    std::vector<float> norm_weight(LatentShape::kLatent);
+    Random random(2);
+    for (float& value : norm_weight) value = random.uniform(0.5F, 1.5F);
+    const DType dtype = bench.activation();
+    const LatentAttentionArgs args{
+        .queries =
+            bench.input(inputs_of(tokens, shape.heads * kQuery, 3), dtype, Workbench::Access::kWritable),
+        .latents = bench.input(inputs_of(tokens, LatentShape::cache_width(), 4), dtype),
+        .norm_weight = bench.array(norm_weight),
+        .norm_eps = 0.1F,  // large enough to show
+        .weights = weights_.get(),
+        .rotary = rotary(bench, LatentShape::kRotary / 2),
+        .softmax_scale = softmax_scale(kQuery),
+        .layout = layout,
+        .cache = cache_,
+        .out = bench.output(static_cast<int>(tokens.size()), shape.heads * LatentShape::kValue, dtype),
+        .scratch = bench.scratch(backend_.attention_scratch_bytes(shape, limits_))};
+    bench.stream().latent_attention(args);
+    return args.out;
+  }
+
+  Matrix enqueue(Workbench& bench, const GroupedShape& shape, const std::vector<Token>& tokens,
+                 const RowLayout& layout) {
+    const int query_width = shape.heads * shape.head_size;
+    const int key_width = shape.kv_heads * shape.head_size;
+    const DType dtype = bench.activation();
+    const GroupedAttentionArgs args{
+        .shape = shape,
+        .queries = bench.input(inputs_of(tokens, query_width, 5), dtype, Workbench::Access::kWritable),
+        .keys = bench.input(inputs_of(tokens, key_width, 6), dtype),
+        .values = bench.input(inputs_of(tokens, key_width, 7), dtype),
+        .rotary = rotary(bench, shape.head_size / 2),
+        .softmax_scale = softmax_scale(shape.head_size),
+        .layout = layout,
+        .cache = cache_,
+        .out = bench.output(static_cast<int>(tokens.size()), query_width, dtype),
+        .scratch = bench.scratch(backend_.attention_scratch_bytes(shape, limits_))};
+    bench.stream().grouped_attention(args);
+    return args.out;
+  }
+
+  Backend& backend_;
+  AttentionShape shape_;
+  StepLimits limits_;
+  Workbench memory_;
+  PagedCache cache_;
+  std::unique_ptr<PackedLatent> weights_;
+};
+
+}  // namespace
+
+AttentionScript::AttentionScript(int tokens_per_page, const std::vector<int>& lengths)
+    : page_size(tokens_per_page), page_count(2) {
+  for (const int length : lengths) page_count += ceil_div(length, page_size);
+  std::vector<int> unused = Random(page_size).permutation(page_count);
+  for (const int length : lengths) {
+    std::vector<PageId>& table = page_tables.emplace_back(ceil_div(length, page_size));
+    for (PageId& page : table) {
+      page = PageId{unused.back()};
+      unused.pop_back();
+    }
+  }
+}
+
+HostMatrix AttentionScript::play(Backend& backend, const AttentionShape& shape) const {
+  std::vector<PageId> pages;
+  std::vector<int32_t> table_starts;
+  for (const std::vector<PageId>& table : page_tables) {
+    table_starts.push_back(static_cast<int32_t>(pages.size()));
+    pages.insert(pages.end(), table.begin(), table.end());
+  }
+  std::vector<StepRows> laid_out;
+  StepLimits limits = spare;
+  for (const std::vector<Piece>& step : steps) {
+    const StepRows& rows = laid_out.emplace_back(lay_out(step, table_starts));
+    limits.rows = std::max(limits.rows, static_cast<int>(rows.tokens.size()) + spare.rows);
+    limits.generated_rows = std::max(limits.generated_rows, rows.generated_rows + spare.generated_rows);
+    limits.segments = std::max(limits.segments, static_cast<int>(rows.segments.size()) + spare.segments);
+  }
+
+  Layer layer(backend, shape, page_size, page_count, limits);
+  std::map<Token, HostMatrix> outputs;
+  for (const StepRows& rows : laid_out) {
+    std::vector<int32_t> positions;
+    std::vector<int32_t> first_pages;
+    for (const Token& token : rows.tokens) {
+      positions.push_back(token.second);
+      first_pages.push_back(token == kPadding ? 0 : table_starts[token.first]);
+    }
+    Workbench bench(backend);
+    const HostMatrix out = layer.attend(bench, rows.tokens,
+                                        {.generated_rows = rows.generated_rows,
+                                         .positions = bench.array(positions),
+                                         .first_pages = bench.array(first_pages),
+                                         .pages = bench.array(pages),
+                                         .segments = bench.array(rows.segments),
+                                         .host_segments = rows.segments});
+    for (int r = 0; r < out.rows; ++r) {
+      if (rows.tokens[r] == kPadding) {
+        EXPECT_TRUE(close(out.slice_rows(r, 1), HostMatrix(1, out.cols), {})) << "padding in row " << r;
+      } else {
+        outputs[rows.tokens[r]] = out.slice_rows(r, 1);
+      }
+    }
+  }
+  HostMatrix ordered;
+  for (const auto& [token, output] : outputs) ordered.append_rows(output);
+  return ordered;
+}
+
+}  // namespace baleen::test

@@ -1,0 +1,49 @@
+#pragma once
+
+// Plays steps of attention over one cache. A token's inputs depend only on its request and position, so that
+// scripts which cut and batch the same tokens differently can be compared.
+
+#include <variant>
+#include <vector>
+
+#include "ops/backend.h"
+#include "support/host_matrix.h"
+
+namespace baleen::test {
+
+using AttentionShape = std::variant<LatentShape, GroupedShape>;
+
+// Consecutive tokens of one request within a step.
+struct Piece {
+  enum class Role { kPrompt, kGenerated, kPadding };
+
+  Role role = Role::kPrompt;
+  int request = 0;
+  int first_position = 0;
+  int rows = 1;
+};
+
+inline Piece prompt(int request, int first_position, int rows) {
+  return {Piece::Role::kPrompt, request, first_position, rows};
+}
+inline Piece generated(int request, int first_position, int rows = 1) {
+  return {Piece::Role::kGenerated, request, first_position, rows};
+}
+inline Piece padding(int rows) { return {.role = Piece::Role::kPadding, .rows = rows}; }
+
+struct AttentionScript {
+  // Gives each request pages for its length, in shuffled order, and leaves some pages unused.
+  AttentionScript(int tokens_per_page, const std::vector<int>& lengths);
+
+  // Gives the outputs of all real tokens, ordered by request and then position. Padding must come out as
+  // zero. The cache starts as NaN.
+  HostMatrix play(Backend& backend, const AttentionShape& shape) const;
+
+  int page_size = 0;
+  int page_count = 0;
+  std::vector<std::vector<PageId>> page_tables;
+  std::vector<std::vector<Piece>> steps;  // in each, prompt pieces come last
+  StepLimits spare;                       // added to the limits that the steps need
+};
+
+}  // namespace baleen::test

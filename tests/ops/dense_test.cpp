@@ -1,0 +1,205 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "ops/row_test.h"
+
+namespace baleen::test {
+namespace {
+
+// One row is NaN, which must show in its own results and in no others.
+HostMatrix input_with_nan(int cols) {
+  HostMatrix input = random_activations(kManyRows, cols, 1);
+  input.fill_row(11, NAN);
+  return input;
+}
+
+using Embed = RowTest;
+
+TEST_P(Embed, ReadsRowsOfEveryDtypeAndTheLatestTokens) {
+  constexpr int kVocabulary = 203;
+  const std::vector<TokenId> latest = {7, kVocabulary - 1, 0, 64};
+  std::vector<TokenId> tokens(kManyRows);
+  for (int r = 0; r < kManyRows; ++r) tokens[r] = r % 4 == 3 ? ~(r / 4 % 4) : r * 37 % kVocabulary;
+  tokens[0] = kVocabulary - 1;
+
+  for (const DType dtype : {DType::kBf16, DType::kF16, DType::kF32}) {
+    SCOPED_TRACE(name_of(dtype));
+    const WeightSource source = random_weight({dtype, kVocabulary, 352}, 2);
+    check_rows(kManyRows, {}, [&](Backend& device) -> Run {
+      return [&, table = std::shared_ptr(device.pack_matrix(source))](int first, int count) {
+        Workbench bench(device);
+        const Matrix out = bench.output(count, source.shape.cols, DType::kF32);
+        bench.stream().embed({.table = table.get(),
+                              .tokens = bench.array(tokens) + first,
+                              .latest_tokens = bench.array(latest),
+                              .scale = 12.0F,
+                              .out = out});
+        return bench.read(out);
+      };
+    });
+  }
+}
+
+using Gather = BackendTest;
+
+TEST_P(Gather, CopiesTheChosenRows) {
+  const HostMatrix input = random_matrix(40, 1056, 1);
+  for (const DType dtype : {DType::kF32, DType::kBf16}) {
+    for (const std::vector<int32_t>& indices : {std::vector<int32_t>{}, {39}, {5, 0, 5, 39, 17}}) {
+      Workbench bench(backend());
+      const Matrix out = bench.output(static_cast<int>(indices.size()), input.cols, dtype);
+      bench.stream().gather(
+          {.input = bench.input(input, dtype), .indices = bench.array(indices), .out = out});
+      HostMatrix expected(0, input.cols);
+      for (const int32_t index : indices) expected.append_rows(input.slice_rows(index, 1));
+      EXPECT_TRUE(same_bits(bench.read(out), expected)) << name_of(dtype);
+    }
+  }
+}
+
+// Codes and scales have one right answer, given the values as they are stored.
+void expect_quantized(Workbench& bench, const Operand& operand) {
+  const Quantized expected = quantize(bench.read(operand.values));
+  EXPECT_TRUE(same_bits(bench.read(operand.scales), expected.scales)) << "scales";
+  EXPECT_TRUE(close(bench.read(operand.codes), expected.codes, {})) << "codes";
+}
+
+using Quantize = BackendTest;
+
+TEST_P(Quantize, FollowsTheDefinitionExactly) {
+  for (const auto& [rows, cols] : {std::pair{0, 128}, {1, 32}, {5, 7168}, {kManyRows, 416}}) {
+    SCOPED_TRACE(fmt::format("[{}, {}]", rows, cols));
+    HostMatrix values = random_activations(rows, cols, 3);
+    if (rows > 4) {
+      values.fill_row(1, 0.0F);
+      values.fill_row(2, 0x1p-40F);   // below the smallest range
+      values.at(3, cols - 1) = 8192;  // leaves its neighbours subnormal codes
+      // With a scale of one, many of these lie halfway between two codes.
+      for (int c = 0; c < kFp8Block; ++c) values.at(4, c) = c == 0 ? -kFp8Max : static_cast<float>(c - 64);
+    }
+    Workbench bench(backend());
+    Operand operand = bench.output_operand(rows, cols, true);
+    operand.values = bench.input(values, bench.activation());
+    bench.stream().quantize(operand);
+    expect_quantized(bench, operand);
+  }
+}
+
+class Norm : public RowTest {
+ protected:
+  struct Case {
+    bool activation_input = false;
+    bool addend = false;
+    bool quantized = false;
+  };
+
+  void check(const Case& form) {
+    for (const auto& [rows, cols] : {std::pair{kManyRows, 32}, {70, 416}, {9, 2048}, {4, 7168}}) {
+      SCOPED_TRACE(fmt::format("[{}, {}]", rows, cols));
+      check(form, rows, cols);
+    }
+  }
+
+  void check(const Case& form, int rows, int cols) {
+    HostMatrix input = random_activations(rows, cols, 4);
+    HostMatrix addend = random_matrix(rows, cols, 5);
+    input.fill_row(1, 0x1p-10F);  // about the root of eps
+    addend.fill_row(1, 0.0F);
+    if (!form.quantized) input.fill_row(2, NAN);
+    std::vector<float> weight(cols);
+    Random random(6);
+    for (float& value : weight) value = random.uniform(-2.0F, 2.0F);
+
+    // The rounding of the result, and a few F32 roundings before it.
+    const Tolerance tolerance{.relative = kBf16Rounding, .of_row = 64 * kF32Rounding};
+    check_rows(rows, tolerance, [&](Backend& device) -> Run {
+      return [&](int first, int count) {
+        Workbench bench(device);
+        const NormArgs args{
+            .input = bench.input(input.slice_rows(first, count),
+                                 form.activation_input ? bench.activation() : DType::kF32,
+                                 form.addend ? Workbench::Access::kWritable : Workbench::Access::kReadOnly),
+            .addend =
+                form.addend ? bench.input(addend.slice_rows(first, count), bench.activation()) : Matrix{},
+            .addend_scale = 0.22F,
+            .weight = bench.array(weight),
+            .eps = 1e-6F,
+            .out = bench.output_operand(count, cols, form.quantized)};
+        bench.stream().norm(args);
+        if (form.quantized) expect_quantized(bench, args.out);
+
+        HostMatrix sum = input.slice_rows(first, count);
+        for (size_t i = 0; form.addend && i < sum.values.size(); ++i)
+          sum.values[i] += addend.row(first)[i] * 0.22F;
+        const HostMatrix residual = bench.read(args.input);
+        EXPECT_TRUE(close(residual, sum, {.of_row = 16 * kF32Rounding})) << "the residual";
+        return side_by_side(bench.read(args.out.values), residual);
+      };
+    });
+  }
+};
+
+TEST_P(Norm, OfTheResidual) { check({}); }
+TEST_P(Norm, OfActivations) { check({.activation_input = true}); }
+TEST_P(Norm, AddsInPlaceFirst) { check({.addend = true}); }
+TEST_P(Norm, AddsAndQuantizes) { check({.addend = true, .quantized = true}); }
+TEST_P(Norm, QuantizesActivations) { check({.activation_input = true, .quantized = true}); }
+
+class Linear : public RowTest {
+ protected:
+  void check(const WeightShape& shape, bool quantized, bool f32_out) {
+    SCOPED_TRACE(fmt::format("{} [{}, {}], {} input, {} output", name_of(shape.dtype), shape.rows, shape.cols,
+                             quantized ? "quantized" : "plain", f32_out ? "F32" : "activation"));
+    const WeightSource source = random_weight(shape, 7);
+    const HostMatrix input = input_with_nan(shape.cols);
+    // Products are exact, and results are of size one. Adders that truncate lose up to an F32 step for every
+    // 16 terms. Those of FP8 tensor cores keep 14 bits, within each block.
+    const double sums = quantized && shape.scaled() ? 32 * 0x1p-14 : (64 + shape.cols / 4.0) * kF32Rounding;
+    const Tolerance tolerance{.relative = f32_out ? 0 : kBf16Rounding, .absolute = sums};
+    check_rows(kManyRows, tolerance, [&](Backend& device) -> Run {
+      return [&, weight = std::shared_ptr(device.pack_matrix(source))](int first, int count) {
+        EXPECT_EQ(weight->shape, shape);
+        Workbench bench(device);
+        const Matrix out = bench.output(count, shape.rows, f32_out ? DType::kF32 : bench.activation());
+        bench.stream().linear({.input = bench.input_operand(input.slice_rows(first, count), quantized),
+                               .weight = weight.get(),
+                               .out = out,
+                               .scratch = bench.scratch(device.linear_scratch_bytes(shape, count))});
+        return bench.read(out);
+      };
+    });
+  }
+
+  // Weights that end inside a tile and inside an FP8 block, in both directions.
+  void check_ragged(DType dtype, bool quantized) {
+    check({dtype, 1, 32}, quantized, true);
+    check({dtype, 67, 96}, quantized, false);
+    check({dtype, 259, 416}, quantized, true);
+    check({dtype, 256, 256}, quantized, false);
+  }
+
+  // Shapes that invite splitting the sum, and many tiles for each processor.
+  void check_extreme(DType dtype, bool quantized) {
+    check({dtype, 40, 7168}, quantized, true);
+    check({dtype, 2051, 64}, quantized, false);
+  }
+};
+
+TEST_P(Linear, Bf16) { check_ragged(DType::kBf16, false); }
+TEST_P(Linear, F16) { check_ragged(DType::kF16, false); }
+TEST_P(Linear, F32) { check_ragged(DType::kF32, false); }
+TEST_P(Linear, Fp8WithPlainInput) { check_ragged(DType::kFp8, false); }
+TEST_P(Linear, Fp8WithQuantizedInput) { check_ragged(DType::kFp8, true); }
+TEST_P(Linear, Bf16LongAndTall) { check_extreme(DType::kBf16, false); }
+TEST_P(Linear, Fp8LongAndTall) { check_extreme(DType::kFp8, true); }
+TEST_P(Linear, OnlyFp8WeightsUseTheCodes) { check({DType::kBf16, 72, 160}, true, true); }
+
+BALEEN_ON_TUNED_KERNELS(Embed);
+BALEEN_ON_TUNED_BACKENDS(Gather);
+BALEEN_ON_ALL_BACKENDS(Quantize);
+BALEEN_ON_TUNED_KERNELS(Norm);
+BALEEN_ON_TUNED_KERNELS(Linear);
+
+}  // namespace
+}  // namespace baleen::test
