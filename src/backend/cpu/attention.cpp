@@ -1,0 +1,170 @@
+#include "backend/cpu/attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "backend/cpu/operations.h"
+#include "backend/cpu/products.h"
+#include "backend/cpu/weights.h"
+#include "core/error.h"
+
+namespace baleen::cpu {
+namespace {
+
+constexpr int kLatent = LatentShape::kLatent;
+constexpr int kRotary = LatentShape::kRotary;
+constexpr int kUnrotated = LatentShape::kUnrotated;
+constexpr int kValue = LatentShape::kValue;
+constexpr int kQuery = kUnrotated + kRotary;
+constexpr int kAbsorbedQuery = kLatent + kRotary;
+
+EntryShape entry_shape(const LatentShape& shape) {
+  return {.key_heads = 1, .group = shape.heads, .width = kAbsorbedQuery, .sizes = {kAbsorbedQuery, kLatent}};
+}
+
+EntryShape entry_shape(const GroupedShape& shape) {
+  const int size = shape.head_size;
+  require(std::ranges::count(GroupedShape::kHeadSizes, size) > 0,
+          "attention has no kernel for heads of size {}", size);
+  return {shape.kv_heads, shape.heads / shape.kv_heads, 2 * size, size, {size, size}};
+}
+
+Turn turn_at(const Rotary& rotary, int pairs, int position) {
+  Turn turn;
+  turn.pairs = pairs;
+  for (int i = 0; i < pairs; ++i) {
+    const float angle = static_cast<float>(position) * rotary.frequencies[i];
+    turn.cos[i] = std::cos(angle) * rotary.magnitude;
+    turn.sin[i] = std::sin(angle) * rotary.magnitude;
+  }
+  return turn;
+}
+
+struct AbsorbedScratch {
+  TileWorkspace* workspaces;
+  Matrix queries;
+  Matrix mixed;  // each head's average of the latents
+  GeneratedScratch generated;
+
+  AbsorbedScratch(Arena& arena, int threads, const LatentShape& shape, int rows)
+      : workspaces(arena.take<TileWorkspace>(threads)),
+        queries(arena.take_matrix(DType::kBf16, rows, shape.heads * kAbsorbedQuery)),
+        mixed(arena.take_matrix(DType::kBf16, rows, shape.heads * kLatent)),
+        generated(arena, threads, entry_shape(shape)) {}
+};
+
+// The generated role: queries are carried into the latent space, and results out of it.
+void attend_absorbed(const Context& context, const LatentAttentionArgs& args, const Cache& cache) {
+  const auto& weights = static_cast<const LatentWeights&>(*args.weights);
+  const int rows = args.layout.generated_rows;
+  Arena arena(args.scratch);
+  const AbsorbedScratch scratch(arena, context.pool.threads(), weights.shape, rows);
+
+  std::vector<Product> inward;
+  std::vector<Product> outward;
+  for (int head = 0; head < weights.shape.heads; ++head) {
+    inward.push_back({.weight = weights.absorbing.slice_rows(head * kLatent, kLatent),
+                      .input = {args.queries.slice_cols(head * kQuery, kUnrotated)},
+                      .out = scratch.queries.slice_cols(head * kAbsorbedQuery, kLatent),
+                      .rows = rows});
+    outward.push_back({.weight = weights.up.slice_rows(head * (kUnrotated + kValue) + kUnrotated, kValue),
+                       .input = {scratch.mixed.slice_cols(head * kLatent, kLatent)},
+                       .out = args.out.slice_cols(head * kValue, kValue),
+                       .rows = rows});
+    for (int r = 0; r < rows; ++r) {
+      std::copy_n(args.queries.row<uint16_t>(r) + head * kQuery + kUnrotated, kRotary,
+                  scratch.queries.row<uint16_t>(r) + head * kAbsorbedQuery + kLatent);
+    }
+  }
+  run_products(context, inward, scratch.workspaces);
+  attend_generated(context, {cache, scratch.queries, scratch.mixed, args.softmax_scale}, scratch.generated);
+  run_products(context, outward, scratch.workspaces);
+}
+
+}  // namespace
+
+uint16_t* Cache::entry(int row, int key_head, int position) const {
+  const auto page = static_cast<size_t>(layout.pages[layout.first_pages[row] + position / pool.page_size]);
+  const size_t index = (page * shape.key_heads + key_head) * pool.page_size + position % pool.page_size;
+  return static_cast<uint16_t*>(pool.data) + index * shape.width;
+}
+
+void Cache::find_block(int row, int key_head, int first_position, int last_position, KeyBlock& block) const {
+  block.first_position = first_position;
+  block.count = std::clamp(last_position + 1 - first_position, 0, kKeyBlock);
+  for (int i = 0; i < block.count;) {
+    const uint16_t* next = entry(row, key_head, first_position + i);
+    const int page_end = std::min(block.count, i + pool.page_size - (first_position + i) % pool.page_size);
+    for (; i < page_end; ++i, next += shape.width) {
+      block.keys[i] = next;
+      block.values[i] = next + shape.value_offset;
+    }
+  }
+}
+
+Partial take_partial(Arena& arena, size_t queries, int value_size) {
+  return {arena.take<float>(queries * value_size), arena.take<Softmax>(queries), value_size};
+}
+
+// The roles take turns with the scratch.
+size_t attention_scratch_bytes(int threads, const LatentShape& shape, int generated_rows) {
+  return std::max(scratch_bytes_of<AbsorbedScratch>(threads, shape, generated_rows),
+                  scratch_bytes_of<PromptScratch>(threads, kValue, true));
+}
+
+size_t attention_scratch_bytes(int threads, const GroupedShape& shape) {
+  return std::max(scratch_bytes_of<GeneratedScratch>(threads, entry_shape(shape)),
+                  scratch_bytes_of<PromptScratch>(threads, shape.head_size, false));
+}
+
+void latent_attention(const Context& context, const LatentAttentionArgs& args) {
+  const Kernels& kernels = context.kernels;
+  const auto& weights = static_cast<const LatentWeights&>(*args.weights);
+  const Cache cache{entry_shape(weights.shape), args.layout, args.cache};
+  context.pool.for_each_row(args.out.rows, args.queries.cols, [&](int r) {
+    const int position = args.layout.positions[r];
+    if (position < 0) return;
+    const Turn turn = turn_at(args.rotary, kRotary / 2, position);
+    const uint16_t* latent = args.latents.row<uint16_t>(r);
+    uint16_t* entry = cache.entry(r, 0, position);
+    kernels.norm_bf16(latent, kLatent, args.norm_weight, args.norm_eps, entry);
+    kernels.rotate_adjacent(latent + kLatent, turn, entry + kLatent);
+    for (int head = 0; head < weights.shape.heads; ++head) {
+      uint16_t* channels = args.queries.row<uint16_t>(r) + head * kQuery + kUnrotated;
+      kernels.rotate_adjacent(channels, turn, channels);
+    }
+  });
+
+  if (args.layout.generated_rows > 0) attend_absorbed(context, args, cache);
+  Arena arena(args.scratch);
+  attend_prompts(context, {cache, args.queries, args.out, args.softmax_scale}, &weights.up,
+                 {arena, context.pool.threads(), kValue, true});
+}
+
+void grouped_attention(const Context& context, const GroupedAttentionArgs& args) {
+  const int size = args.shape.head_size;
+  const Cache cache{entry_shape(args.shape), args.layout, args.cache};
+  context.pool.for_each_row(args.out.rows, args.queries.cols + args.shape.cache_width(), [&](int r) {
+    const int position = args.layout.positions[r];
+    if (position < 0) return;
+    const Turn turn = turn_at(args.rotary, size / 2, position);
+    for (int head = 0; head < args.shape.kv_heads; ++head) {
+      uint16_t* entry = cache.entry(r, head, position);
+      context.kernels.rotate_halves(args.keys.row<uint16_t>(r) + head * size, turn, entry);
+      std::copy_n(args.values.row<uint16_t>(r) + head * size, size, entry + size);
+    }
+    for (int head = 0; head < args.shape.heads; ++head) {
+      uint16_t* channels = args.queries.row<uint16_t>(r) + head * size;
+      context.kernels.rotate_halves(channels, turn, channels);
+    }
+  });
+
+  const Attending step{cache, args.queries, args.out, args.softmax_scale};
+  Arena generated_arena(args.scratch);
+  attend_generated(context, step, {generated_arena, context.pool.threads(), cache.shape});
+  Arena prompt_arena(args.scratch);
+  attend_prompts(context, step, nullptr, {prompt_arena, context.pool.threads(), size, false});
+}
+
+}  // namespace baleen::cpu

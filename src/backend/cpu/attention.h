@@ -1,0 +1,94 @@
+#pragma once
+
+// What the two kinds of attention share: the cache, and attending to it in either role.
+
+#include <utility>
+
+#include "backend/cpu/context.h"
+#include "backend/cpu/memory.h"
+
+namespace baleen::cpu {
+
+// A page holds its tokens' entries for the first key head, then for the second, and so on. An entry begins
+// with the key and has the value at `value_offset`. MLA has one key head, whose value is the start of its
+// key.
+struct EntryShape {
+  int key_heads = 0;
+  int group = 0;  // query heads for each key head
+  int width = 0;
+  int value_offset = 0;
+  HeadSizes sizes;
+};
+
+struct Cache {
+  EntryShape shape;
+  const RowLayout& layout;
+  const PagedCache& pool;
+
+  uint16_t* entry(int row, int key_head, int position) const;
+  // The entries of the row's request from `first_position`, up to a block of them and not past
+  // `last_position`.
+  void find_block(int row, int key_head, int first_position, int last_position, KeyBlock& block) const;
+
+  // Calls visit(block, upcoming) for each block of those positions in turn.
+  template <class Visit>
+  void for_each_block(int row, int key_head, int first_position, int last_position,
+                      const Visit& visit) const {
+    KeyBlock blocks[2];
+    KeyBlock* block = &blocks[0];
+    KeyBlock* next = &blocks[1];
+    find_block(row, key_head, first_position, last_position, *block);
+
+    for (; block->count > 0; std::swap(block, next)) {
+      find_block(row, key_head, block->first_position + kKeyBlock, last_position, *next);
+      visit(*block, Upcoming(*next, shape.width));
+    }
+  }
+};
+
+// One step's attention, once its keys are in the cache and its queries are rotated.
+struct Attending {
+  Cache cache;
+  Matrix queries;  // BF16, with the heads side by side
+  Matrix out;      // likewise
+  float softmax_scale = 0.0F;
+};
+
+// The state of so many queries, in an arena.
+Partial take_partial(Arena& arena, size_t queries, int value_size);
+
+struct GeneratedScratch {
+  int slots;
+  int heads_per_slot;
+  AttentionWorkspace* workspaces;
+  Partial partials;
+
+  GeneratedScratch(Arena& arena, int threads, const EntryShape& shape);
+};
+
+// Writes the generated rows of `out`.
+void attend_generated(const Context& context, const Attending& step, const GeneratedScratch& scratch);
+
+// A thread's room for expanding a block of latents.
+struct Expansion {
+  static constexpr HeadSizes kSizes{LatentShape::kUnrotated + LatentShape::kRotary, LatentShape::kValue};
+
+  TileWorkspace tile;
+  uint16_t keys[kKeyBlock][kSizes.key];
+  uint16_t values[kKeyBlock][kSizes.value];
+};
+
+struct PromptScratch {
+  int most_queries;  // of a task
+  AttentionWorkspace* workspaces;
+  Expansion* expansions;
+  Partial partials;
+
+  PromptScratch(Arena& arena, int threads, int value_size, bool expands);
+};
+
+// Writes the prompt rows of `out`. With `up`, which is kv_b_proj, the cache holds latents to be expanded.
+void attend_prompts(const Context& context, const Attending& step, const StripMatrix* up,
+                    const PromptScratch& scratch);
+
+}  // namespace baleen::cpu
