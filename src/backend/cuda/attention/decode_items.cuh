@@ -1,0 +1,184 @@
+#pragma once
+
+// What the two decode kernels have in common. An item of work is one split of one row, for a block of query
+// heads that share their keys. Blocks stay resident and take items in turn. In each, one warpgroup gathers
+// tiles of 64 keys from the pages, with zeros for the keys past the row's position.
+
+#include "backend/cuda/attention/decode.h"
+#include "backend/cuda/attention/slabs.cuh"
+#include "backend/cuda/ptx/dependency.cuh"
+
+namespace baleen::cuda::attention {
+
+struct DecodeWork : DecodeArgs {
+  int group;  // query heads for each key head
+  Divisor by_kv_heads;
+  Divisor items_per_split;
+
+  DecodeWork(const DecodeArgs& args, int heads_per_item)
+      : DecodeArgs(args),
+        group(args.partials.heads / args.kv_heads),
+        by_kv_heads(args.kv_heads),
+        items_per_split(args.kv_heads * ceil_div(group, heads_per_item)) {}
+
+  int most_items() const { return rows.count * partials.splitting.max_splits * items_per_split.value; }
+};
+
+struct Item {
+  int row;
+  int split;
+  int kv_head;
+  int first_head;
+  int heads;
+  int first_key;
+  int last_key;
+
+  __device__ __forceinline__ int slot(const Partials& partials, int head) const {
+    return partials.slot(row, first_head + head, split);
+  }
+};
+
+// The splits of all rows, numbered in order. Every block works this out for itself.
+class Schedule {
+ public:
+  // By one warp.
+  __device__ __forceinline__ void make(const DecodeWork& work) {
+    const int first_row = lane_index() * kPerLane;
+    int positions[kPerLane];
+    int first_pages[kPerLane];
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) {
+      const bool present = first_row + i < work.rows.count;
+      positions[i] = present ? work.rows.positions[first_row + i] : -1;
+      first_pages[i] = present ? work.rows.first_pages[first_row + i] : 0;
+    }
+    int splits[kPerLane];
+    int end = 0;
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) {
+      splits[i] = count_splits(work.partials.splitting, positions[i]);
+      end += splits[i];
+    }
+#pragma unroll
+    for (int distance = 1; distance < kWarp; distance *= 2) {
+      const int before = __shfl_up_sync(kAllLanes, end, distance);
+      if (lane_index() >= distance) end += before;
+    }
+    if (lane_index() == kWarp - 1) first_splits_[kDecodeRows] = end;
+#pragma unroll
+    for (int i = kPerLane - 1; i >= 0; --i) {
+      end -= splits[i];
+      first_splits_[first_row + i] = end;
+      positions_[first_row + i] = positions[i];
+      first_pages_[first_row + i] = first_pages[i];
+    }
+  }
+
+  __device__ __forceinline__ int items(const DecodeWork& work) const {
+    return first_splits_[kDecodeRows] * work.items_per_split.value;
+  }
+
+  // By whole warps. Items that read the same keys are neighbours, so they run at the same time and share them
+  // through L2.
+  template <int kHeads>
+  __device__ __forceinline__ Item item(const DecodeWork& work, int index) const {
+    const auto [number, part] = work.items_per_split.divide(index);
+    const auto [head_block, kv_head] = work.by_kv_heads.divide(part);
+    int begun = 0;
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) begun += first_splits_[lane_index() * kPerLane + i] <= number ? 1 : 0;
+    const int row = __reduce_add_sync(kAllLanes, begun) - 1;
+    const int split = number - first_splits_[row];
+    const uint32_t splits = first_splits_[row + 1] - first_splits_[row];
+    const auto start = [&](int s) -> int { return s * count_tiles(positions_[row]) / splits * kDecodeKeys; };
+    return {.row = row,
+            .split = split,
+            .kv_head = kv_head,
+            .first_head = kv_head * work.group + head_block * kHeads,
+            .heads = min(work.group - head_block * kHeads, kHeads),
+            .first_key = start(split),
+            .last_key = min(start(split + 1) - 1, positions_[row])};
+  }
+
+  __device__ __forceinline__ int first_page(int row) const { return first_pages_[row]; }
+
+ private:
+  static constexpr int kPerLane = kDecodeRows / kWarp;
+
+  alignas(16) int first_splits_[kDecodeRows + 1];
+  alignas(16) int positions_[kDecodeRows];
+  alignas(16) int first_pages_[kDecodeRows];
+};
+
+// The loader's side of a block's shared memory. A cache entry has `kSlabs` slabs for each key head, and
+// begins with the `kKeySlabs` of the key.
+template <int kSlabs, int kKeySlabs, int kHeads, int kStages, int kQueryStages>
+struct Feed {
+  using Tile = Slab<kDecodeKeys>[kSlabs];
+  using Queries = Slab<kHeads>[kKeySlabs];
+
+  Tile tile_buffers[kStages];
+  Queries query_buffers[kQueryStages];
+  Barrier tile_filled[kStages];
+  Barrier tile_freed[kStages];
+  Barrier queries_filled[kQueryStages];
+  Barrier queries_freed[kQueryStages];
+  Schedule schedule;
+
+  __device__ __forceinline__ Ring<Tile, kStages> tiles() { return {tile_buffers, tile_filled, tile_freed}; }
+  __device__ __forceinline__ Ring<Queries, kQueryStages> queries() {
+    return {query_buffers, queries_filled, queries_freed};
+  }
+
+  // By the whole block. Returns false if it is idle, and should make room for the next kernel at once. One
+  // block always stays, to wait for the earlier kernels.
+  __device__ __forceinline__ bool open(const DecodeWork& work, int tile_releasers) {
+    let_next_kernel_start();
+    if (threadIdx.x < kWarp) {
+      schedule.make(work);
+    } else if (threadIdx.x == kWarp) {
+      tiles().init(tile_releasers);
+      queries().init(kWarpgroup);
+    }
+    __syncthreads();
+    if (blockIdx.x < schedule.items(work)) return true;
+    if (blockIdx.x == 0) wait_for_earlier_kernels();
+    return false;
+  }
+
+  // Calls visit(item, turn) for this block's items.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_item(const DecodeWork& work, Visit visit) const {
+    for (int index = blockIdx.x, turn = 0; index < schedule.items(work); index += gridDim.x, ++turn) {
+      visit(schedule.item<kHeads>(work, index), turn);
+    }
+  }
+
+  __device__ __forceinline__ void load(const DecodeWork& work) {
+    const int offset = row_to_locate<kDecodeKeys>();
+    const int head = row_to_locate<kHeads>();
+    uint32_t tile = 0;
+    for_each_item(work, [&](const Item& item, int turn) {
+      for (int key = item.first_key; key <= item.last_key; key += kDecodeKeys, ++tile) {
+        const Bf16* entry = nullptr;
+        if (key + offset <= item.last_key) {
+          entry = work.cache.entry(schedule.first_page(item.row), key + offset) +
+                  item.kv_head * kSlabs * kSlabWidth;
+        }
+        if (tile == 0) wait_for_earlier_kernels();
+        load_rows<kSlabs, Missing::kZero>(tiles().wait_until_free(tile), entry);
+        tiles().fill_after_copies(tile);
+        if (key != item.first_key) continue;
+
+        const Bf16* query =
+            work.queries[work.rows.first + item.row] + (item.first_head + head) * kKeySlabs * kSlabWidth;
+        load_rows<kKeySlabs, Missing::kSkip>(queries().wait_until_free(turn),
+                                             head < item.heads ? query : nullptr);
+        queries().fill_after_copies(turn);
+      }
+    });
+    finish_copies();
+  }
+};
+
+}  // namespace baleen::cuda::attention

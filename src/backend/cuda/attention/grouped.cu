@@ -1,0 +1,146 @@
+// Grouped-query attention: rotate and store, then decode.h and a merge for generated rows, and prefill.h for
+// prompt rows.
+
+#include <algorithm>
+#include <limits>
+
+#include "backend/cuda/attention/attention.h"
+#include "backend/cuda/attention/merge.cuh"
+#include "backend/cuda/attention/prefill.h"
+#include "backend/cuda/attention/rotary.cuh"
+#include "backend/cuda/ptx/dependency.cuh"
+
+namespace baleen::cuda {
+namespace attention {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kPairsPerThread = 4;
+
+struct StoreArgs {
+  GroupedShape shape;
+  Rows queries;
+  Rows keys;
+  Rows values;
+  Cache cache;
+  Rotary rotary;
+  const int32_t* positions;
+  const int32_t* first_pages;
+};
+
+// A block for each row. A thread takes the same four pairs of channels of every head that it visits.
+__global__ void __launch_bounds__(kThreads) store_kernel(const __grid_constant__ StoreArgs args) {
+  using Channels = Packet<kPairsPerThread>;
+  const auto [heads, kv_heads, size] = args.shape;
+  const int row = blockIdx.x;
+  const int low = threadIdx.x * kPairsPerThread;
+  const int high = low + size / 2;
+  Turns<kPairsPerThread> turns(args.rotary, low);
+  // In this order for the sake of the kernels that follow: see DecodeArgs.
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  const int position = args.positions[row];
+  const int first_page = args.first_pages[row];
+  if (position < 0) return;
+  Bf16* entry = args.cache.entry(first_page, position);
+  turns.move_to(position);
+
+  // Keys, then values, then queries.
+  for (int index = threadIdx.y; index < 2 * kv_heads + heads; index += blockDim.y) {
+    const bool is_key = index < kv_heads;
+    const bool is_query = index >= 2 * kv_heads;
+    const int head = index - (is_key ? 0 : is_query ? 2 * kv_heads : kv_heads);
+    Bf16* from = (is_key ? args.keys : is_query ? args.queries : args.values)[row] + head * size;
+    Bf16* to = is_query ? from : entry + (2 * head + (is_key ? 0 : 1)) * size;
+    Channels lows = Channels::at(from + low);
+    Channels highs = Channels::at(from + high);
+    if (is_key || is_query) {
+      float turned[2][kPairsPerThread];
+#pragma unroll
+      for (int i = 0; i < kPairsPerThread; ++i) {
+        const float2 pair = turns[i]({lows[i], highs[i]});
+        turned[0][i] = pair.x;
+        turned[1][i] = pair.y;
+      }
+      lows = Channels::of(turned[0]);
+      highs = Channels::of(turned[1]);
+    }
+    Channels::at(to + low) = lows;
+    Channels::at(to + high) = highs;
+  }
+}
+
+// A warp for each row and head.
+template <int kHeadSize>
+__global__ void __launch_bounds__(kThreads)
+    merge_kernel(const DecodeRows rows, const Partials partials, const Rows out) {
+  using Channels = Packet<kHeadSize / kWarp>;
+  let_next_kernel_start();
+  const int row = blockIdx.y;
+  const int head = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
+  const int splits = count_splits(partials.splitting, rows.positions[row]);
+  wait_for_earlier_kernels();
+  if (head >= partials.heads) return;
+  float merged[kHeadSize / kWarp];
+  merge_splits(partials, row, head, splits, merged);
+  Channels::at(out[rows.first + row] + head * kHeadSize + lane_index() * (kHeadSize / kWarp)) =
+      Channels::of(merged);
+}
+
+Partials partials_of(const GroupedShape& shape) {
+  require(std::ranges::count(GroupedShape::kHeadSizes, shape.head_size) == 1,
+          "attention heads have 64 or 128 channels on CUDA, not {}", shape.head_size);
+  require(shape.kv_heads > 0 && shape.heads > 0 && shape.heads % shape.kv_heads == 0,
+          "{} query heads cannot share {} key heads equally", shape.heads, shape.kv_heads);
+  return {.splitting = {.density = 1.0F}, .heads = shape.heads, .width = shape.head_size};
+}
+
+}  // namespace
+}  // namespace attention
+
+size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits) {
+  return attention::partials_of(shape).bytes(limits.generated_rows);
+}
+
+void grouped_attention(Queue& queue, const GroupedAttentionArgs& args) {
+  using namespace attention;
+  const GroupedShape& shape = args.shape;
+  const RowLayout& layout = args.layout;
+  const Partials partials = partials_of(shape).placed_in(args.scratch, layout.generated_rows);
+  const Cache cache = Cache::of(args.cache, layout, shape.cache_width());
+  const Rows queries = Rows::of(args.queries);
+  const Rows out = Rows::of(args.out);
+  const float scale = base2_scale(args.softmax_scale);
+
+  const int threads_per_head = shape.head_size / 2 / kPairsPerThread;
+  queue.launch("grouped attention store", store_kernel,
+               {.grid = dim3(args.out.rows), .block = dim3(threads_per_head, kThreads / threads_per_head)},
+               {.shape = shape,
+                .queries = queries,
+                .keys = Rows::of(args.keys),
+                .values = Rows::of(args.values),
+                .cache = cache,
+                .rotary = args.rotary,
+                .positions = layout.positions,
+                .first_pages = layout.first_pages});
+
+  for (int first = 0; first < layout.generated_rows; first += kDecodeRows) {
+    const DecodeRows rows = DecodeRows::from(layout, first);
+    decode_grouped(queue, {.rows = rows,
+                           .queries = queries,
+                           .cache = cache,
+                           .kv_heads = shape.kv_heads,
+                           .scale = scale,
+                           .partials = partials});
+    queue.launch("grouped attention merge", shape.head_size == 64 ? merge_kernel<64> : merge_kernel<128>,
+                 {.grid = dim3(ceil_div(shape.heads, kThreads / kWarp), rows.count), .block = kThreads}, rows,
+                 partials, out);
+  }
+
+  for (const Pass& pass : plan_passes(layout.host_segments, std::numeric_limits<int>::max())) {
+    prefill_grouped(queue, {.queries = queries, .out = out, .heads = shape.heads, .scale = scale}, shape,
+                    cache, pass);
+  }
+}
+
+}  // namespace baleen::cuda

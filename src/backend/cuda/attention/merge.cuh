@@ -1,0 +1,48 @@
+#pragma once
+
+#include "backend/cuda/attention/decode.h"
+#include "backend/cuda/attention/softmax.cuh"
+
+namespace baleen::cuda::attention {
+
+// A split's share of the softmax. Each lane stands for one split.
+__device__ __forceinline__ float share_of_split(float log_total) {
+  float largest = log_total;
+#pragma unroll
+  for (int bit = 1; bit < kWarp; bit *= 2) largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, bit));
+  const float weight = power_of_two(log_total - largest);
+  float total = weight;
+#pragma unroll
+  for (int bit = 1; bit < kWarp; bit *= 2) total += __shfl_xor_sync(kAllLanes, total, bit);
+  return __fdividef(weight, total);
+}
+
+// A warp merges the splits of one row and head, in order. Each lane gets `kPerLane` consecutive channels,
+// which are zero if there are no splits.
+template <int kPerLane>
+__device__ __forceinline__ void merge_splits(const Partials& partials, int row, int head, int splits,
+                                             float (&merged)[kPerLane]) {
+  constexpr int kAtOnce = 8;
+  const int slot = partials.slot(row, head, 0);
+  const float log_total = lane_index() < splits ? partials.log_totals[slot + lane_index()] : -INFINITY;
+  clear(merged);
+  for (int first = 0; first < splits; first += kAtOnce) {
+    Packet<kPerLane> means[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (first + i >= splits) break;
+      means[i] = Packet<kPerLane>::at(partials.mean(slot + first + i) + lane_index() * kPerLane);
+    }
+    // Here and not before the loop, so that the first means need not wait for the totals to arrive.
+    const float share = share_of_split(log_total);
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (first + i >= splits) break;
+      const float factor = __shfl_sync(kAllLanes, share, first + i);
+#pragma unroll
+      for (int c = 0; c < kPerLane; ++c) merged[c] = fmaf(means[i][c], factor, merged[c]);
+    }
+  }
+}
+
+}  // namespace baleen::cuda::attention

@@ -1,0 +1,75 @@
+#include "backend/cuda/attention/attention.h"
+#include "backend/cuda/cuda.h"
+#include "backend/cuda/products/mlp.h"
+#include "backend/cuda/products/packer.h"
+#include "backend/cuda/runtime/ceilings.h"
+#include "backend/cuda/runtime/device.h"
+#include "backend/cuda/sampling/sampling.h"
+#include "backend/cuda/stream.h"
+#include "core/error.h"
+
+namespace baleen {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const std::string& name)
+      : traits_{.backend = "cuda", .name = name, .kernels = "sm_90a", .graphs = true, .fast_fp8 = true} {}
+
+  const DeviceTraits& traits() const override { return traits_; }
+  MemoryUse memory() const override { return memory_.use(); }
+  Ceilings measure_ceilings() override { return cuda::measure_ceilings(memory_); }
+
+  Buffer allocate(size_t bytes) override { return memory_.allocate(bytes); }
+  Buffer allocate_host(size_t bytes) override { return cuda::allocate_pinned(bytes); }
+  std::unique_ptr<Stream> make_stream() override { return cuda::make_stream(memory_); }
+
+  std::unique_ptr<PackedMatrix> pack_matrix(const WeightSource& source) override {
+    return packer_.pack_matrix(source);
+  }
+  std::unique_ptr<PackedMlps> pack_mlps(std::span<const MlpSource> sources) override {
+    return packer_.pack_mlps(sources);
+  }
+  std::unique_ptr<PackedLatent> pack_latent(const LatentShape& shape,
+                                            const WeightSource& up_projection) override {
+    return cuda::pack_latent(packer_, shape, up_projection);
+  }
+
+  size_t packed_bytes(const WeightShape& shape) const override { return cuda::Packer::packed_bytes(shape); }
+  size_t packed_bytes(const MlpShape& shape) const override { return cuda::Packer::packed_bytes(shape); }
+  size_t packed_bytes(const LatentShape& shape) const override { return cuda::packed_bytes(shape); }
+
+  size_t linear_scratch_bytes(const WeightShape& /*shape*/, int /*rows*/) const override { return 0; }
+  size_t mlp_scratch_bytes(const MlpShape& shape, int rows) const override {
+    return cuda::mlp_scratch_bytes(shape, rows);
+  }
+  size_t experts_scratch_bytes(const MlpShape& shape, int rows, int picks_per_row) const override {
+    return cuda::experts_scratch_bytes(shape, rows, picks_per_row);
+  }
+  size_t attention_scratch_bytes(const LatentShape& shape, const StepLimits& limits) const override {
+    return cuda::attention_scratch_bytes(shape, limits);
+  }
+  size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits) const override {
+    return cuda::attention_scratch_bytes(shape, limits);
+  }
+  size_t sample_scratch_bytes(int vocabulary, int rows) const override {
+    return cuda::sample_scratch_bytes(vocabulary, rows);
+  }
+
+ private:
+  DeviceTraits traits_;
+  cuda::DeviceMemory memory_;
+  cuda::Packer packer_{memory_};
+};
+
+}  // namespace
+
+std::optional<std::string> why_no_cuda_device() { return cuda::why_refused(cuda::probe_device()); }
+
+std::unique_ptr<Backend> make_cuda_backend() {
+  const cuda::DeviceReport report = cuda::probe_device();
+  if (const std::optional<std::string> reason = cuda::why_refused(report)) fail("{}", *reason);
+  return std::make_unique<CudaBackend>(report.name);
+}
+
+}  // namespace baleen

@@ -1,0 +1,109 @@
+#pragma once
+
+// From a warpgroup's sums to the output. A thread's sums come in fours: two rows of one weight row, then the
+// same two of the weight row eight further on, which for gated weights are gate and up of one channel.
+
+#include <type_traits>
+
+#include "backend/cuda/products/step.cuh"
+
+namespace baleen::cuda {
+
+__device__ __forceinline__ float gate(float gate_sum, float up_sum) {
+  constexpr float kLog2E = 1.442695041F;
+  float exponential;
+  float sigmoid;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(exponential) : "f"(gate_sum * -kLog2E));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1.0F + exponential));
+  return gate_sum * sigmoid * up_sum;
+}
+
+// Straight from registers, which suits few rows, and F32, where a warp fills whole sectors. T is float, or
+// uint16_t for BF16. Row i of the tile goes to row destination(i).
+template <class T, bool kGated, int kCount, class Destination>
+__device__ __forceinline__ void store_directly(const float (&sums)[kCount], const Matrix& out,
+                                               int first_channel, int rows, Destination destination) {
+  const int thread = threadIdx.x % kWarpgroup;
+  const int channel = first_channel + thread / kWarp * (kGated ? 8 : 16) + thread % kWarp / 4;
+  const auto narrowed = [](float value) {
+    if constexpr (std::is_same_v<T, float>) {
+      return value;
+    } else {
+      return static_cast<T>(pack_bf16(value, 0.0F));
+    }
+  };
+#pragma unroll
+  for (int i = 0; i < kCount; i += 4) {
+#pragma unroll
+    for (int odd = 0; odd < 2; ++odd) {
+      const int row = 2 * i + thread % 4 * 2 + odd;
+      if (row >= rows) continue;
+      T* to = row_of<T>(out, destination(row)) + channel;
+      if (channel < out.cols)
+        to[0] = narrowed(kGated ? gate(sums[i + odd], sums[i + 2 + odd]) : sums[i + odd]);
+      if (!kGated && channel + 8 < out.cols) to[8] = narrowed(sums[i + 2 + odd]);
+    }
+  }
+}
+
+// Rounds to pairs of BF16, each two rows of one channel. Gated weights fill only the even pairs.
+template <int kCount, int kPairs>
+__device__ __forceinline__ void round_sums(const float (&sums)[kCount], bool gated,
+                                           uint32_t (&pairs)[kPairs]) {
+  if (gated) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4) {
+      pairs[i / 2] = pack_bf16(gate(sums[i], sums[i + 2]), gate(sums[i + 1], sums[i + 3]));
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) pairs[i / 2] = pack_bf16(sums[i], sums[i + 1]);
+  }
+}
+
+inline constexpr int kStagedRows = 32;
+inline constexpr int kStagingBytes = 2 * kStagedRows * kTileRowBytes;  // of a warpgroup
+
+// Eight BF16 channels, of which only those inside the output are written.
+__device__ __forceinline__ void store_chunk(const Matrix& out, int row, int channel, const std::byte* chunk) {
+  uint16_t* to = row_of<uint16_t>(out, row) + channel;
+  if (channel + 8 <= out.cols) {
+    *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(chunk);
+    return;
+  }
+#pragma unroll 1
+  for (int i = 0; channel + i < out.cols; ++i) to[i] = reinterpret_cast<const uint16_t*>(chunk)[i];
+}
+
+// Rounded sums, transposed through two halves of `staging` in turn so that global stores are 16 bytes wide.
+template <bool kGated, int kPairs>
+__device__ __forceinline__ void store_staged(const uint32_t (&pairs)[kPairs], const Matrix& out,
+                                             int first_channel, const int* destinations, int rows,
+                                             std::byte* staging, int barrier_id) {
+  constexpr int kChunks = kGated ? 4 : 8;  // of a row
+  const int thread = threadIdx.x % kWarpgroup;
+  const int warp = thread / kWarp;
+  const int lane = thread % kWarp;
+#pragma unroll
+  for (int first = 0; first < 4 * kPairs; first += kStagedRows) {
+    if (first >= rows) return;
+    std::byte* tile = staging + first / kStagedRows % 2 * (kStagingBytes / 2);
+#pragma unroll
+    for (int half = 0; half < (kGated ? 1 : 2); ++half) {
+      const uint32_t* from = &pairs[first / 4 + half];
+      store_matrices_transposed(tile + swizzled(lane, kGated ? warp : 2 * warp + half),
+                                {from[0], from[2], from[4], from[6]});
+    }
+    sync_threads(barrier_id, kWarpgroup);
+#pragma unroll
+    for (int pass = 0; pass < kStagedRows * kChunks / kWarpgroup; ++pass) {
+      const int row = (pass * kWarpgroup + thread) / kChunks;
+      const int chunk = thread % kChunks;
+      if (first + row < rows) {
+        store_chunk(out, destinations[first + row], first_channel + 8 * chunk, tile + swizzled(row, chunk));
+      }
+    }
+  }
+}
+
+}  // namespace baleen::cuda

@@ -1,0 +1,180 @@
+#include "backend/cuda/products/packer.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <mutex>
+#include <vector>
+
+#include "backend/cuda/products/place_rows.h"
+#include "core/error.h"
+#include "core/units.h"
+
+namespace baleen::cuda {
+namespace {
+
+constexpr size_t kStagingBytes = 2 * kMiB;
+constexpr int kMaxWorkers = 16;
+
+int worker_count() {
+  cpu_set_t usable;
+  return sched_getaffinity(0, sizeof usable, &usable) == 0 ? std::min(CPU_COUNT(&usable), kMaxWorkers)
+                                                           : kMaxWorkers;
+}
+
+int halves(const TiledWeights& weights) { return weights.gated ? 2 : 1; }
+
+// The layout, not yet at any address.
+TiledWeights lay_out(const WeightShape& shape, int count, bool gated) {
+  TiledWeights weights = {.shape = shape, .count = count, .gated = gated};
+  weights.panels = ceil_div(shape.rows, weights.channels_per_panel());
+  weights.tiles_per_panel = static_cast<int>(round_up(shape.cols, step_columns(shape.dtype)) *
+                                             size_of(shape.dtype) / kTileRowBytes);
+  return weights;
+}
+TiledWeights lay_out_gate_up(const MlpShape& shape) {
+  return lay_out({shape.dtype, shape.width, shape.hidden}, shape.count, true);
+}
+TiledWeights lay_out_down(const MlpShape& shape) {
+  return lay_out({shape.dtype, shape.hidden, shape.width}, shape.count, false);
+}
+
+size_t tile_bytes(const TiledWeights& weights) {
+  return static_cast<size_t>(weights.count) * weights.panels * weights.tiles_per_panel * kTileBytes;
+}
+size_t storage_bytes(const TiledWeights& weights) {
+  return DeviceMemory::footprint(tile_bytes(weights) + weights.shape.scale_count() * weights.count *
+                                                           halves(weights) * sizeof(float));
+}
+
+// What one worker reads and places at a time. The first piece of a matrix brings its scales too.
+struct Piece {
+  const WeightSource* source;
+  RowPlacement placement;
+};
+
+void cut_into_pieces(const WeightSource& source, RowPlacement placement, std::vector<Piece>& pieces) {
+  const WeightShape& shape = placement.weights.shape;
+  require(source.shape == shape, "expected a weight of {} [{}, {}] but got {} [{}, {}]", name_of(shape.dtype),
+          shape.rows, shape.cols, name_of(source.shape.dtype), source.shape.rows, source.shape.cols);
+  const int most_rows = static_cast<int>(kStagingBytes / shape.row_bytes());
+  for (; placement.first_row < shape.rows; placement.first_row += most_rows) {
+    placement.rows = std::min(most_rows, shape.rows - placement.first_row);
+    pieces.push_back({&source, placement});
+  }
+}
+
+class Worker {
+ public:
+  void place(const Piece& piece) {
+    const RowPlacement& placement = piece.placement;
+    piece.source->read_rows(placement.first_row, placement.rows, staging_.get());
+    place_rows(queue_, placement, staging_.get());
+    std::vector<float> scales(placement.first_row == 0 ? piece.source->shape.scale_count() : 0);
+    if (!scales.empty()) {
+      piece.source->read_scales(scales.data());
+      check(cudaMemcpyAsync(
+                const_cast<float*>(placement.weights.panel_scales(placement.weight, 0, placement.half)),
+                scales.data(), scales.size() * sizeof(float), cudaMemcpyHostToDevice, queue_.handle()),
+            "copying scales to the GPU");
+    }
+    queue_.wait();
+  }
+
+ private:
+  Buffer staging_ = allocate_pinned(kStagingBytes);
+  Queue queue_;
+};
+
+// Gives `weights` their addresses, and zeros for padding.
+Buffer make_storage(DeviceMemory& memory, Queue& queue, TiledWeights& weights) {
+  const WeightShape& shape = weights.shape;
+  require(shape.rows > 0 && shape.cols > 0 && shape.cols % 32 == 0 && shape.row_bytes() <= kStagingBytes,
+          "the CUDA back end cannot use a weight of [{}, {}]: its width must be a multiple of 32, and a row "
+          "at most {}",
+          shape.rows, shape.cols, format_bytes(kStagingBytes));
+  Buffer storage = memory.allocate(storage_bytes(weights));
+  weights.tiles = storage.get();
+  weights.scales = reinterpret_cast<const float*>(storage.get() + tile_bytes(weights));
+  if (tile_bytes(weights) > shape.row_bytes() * shape.rows * weights.count * halves(weights)) {
+    check(cudaMemsetAsync(storage.get(), 0, tile_bytes(weights), queue.handle()), "clearing a weight");
+    queue.wait();
+  }
+  return storage;
+}
+
+}  // namespace
+
+class Packer::Workers {
+ public:
+  Queue& queue() { return queue_; }
+
+  void place(std::span<const Piece> pieces) {
+    const std::scoped_lock lock(mutex_);
+    std::atomic<size_t> next = 0;
+    const auto work = [&](std::unique_ptr<Worker>& worker) {
+      try {
+        if (!worker) worker = std::make_unique<Worker>();
+        for (size_t i = next++; i < pieces.size(); i = next++) worker->place(pieces[i]);
+      } catch (...) {
+        next = pieces.size();
+        worker.reset();  // which waits for what it has enqueued
+        throw;
+      }
+    };
+    std::vector<std::future<void>> others;  // each waits for its thread when it goes
+    for (size_t i = 1; i < std::min(workers_.size(), pieces.size()); ++i) {
+      others.push_back(std::async(std::launch::async, work, std::ref(workers_[i])));
+    }
+    work(workers_[0]);
+    for (std::future<void>& other : others) other.get();
+  }
+
+ private:
+  Queue queue_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Worker>> workers_ = std::vector<std::unique_ptr<Worker>>(worker_count());
+};
+
+Packer::Packer(DeviceMemory& memory) : memory_(memory), workers_(std::make_unique<Workers>()) {}
+Packer::~Packer() = default;
+
+size_t Packer::packed_bytes(const WeightShape& shape) { return storage_bytes(lay_out(shape, 1, false)); }
+size_t Packer::packed_bytes(const MlpShape& shape) {
+  return storage_bytes(lay_out_gate_up(shape)) + storage_bytes(lay_out_down(shape));
+}
+
+std::unique_ptr<DeviceMatrix> Packer::pack_matrix(const WeightSource& source) {
+  auto matrix = std::make_unique<DeviceMatrix>();
+  matrix->shape = source.shape;
+  matrix->weights = lay_out(source.shape, 1, false);
+  matrix->storage = make_storage(memory_, workers_->queue(), matrix->weights);
+  std::vector<Piece> pieces;
+  cut_into_pieces(source, {.weights = matrix->weights}, pieces);
+  workers_->place(pieces);
+  return matrix;
+}
+
+std::unique_ptr<PackedMlps> Packer::pack_mlps(std::span<const MlpSource> sources) {
+  require(!sources.empty() && sources.size() <= kMaxExperts, "cannot pack {} MLPs together; the limit is {}",
+          sources.size(), kMaxExperts);
+  const WeightShape& gate = sources[0].gate.shape;
+  auto mlps = std::make_unique<DeviceMlps>();
+  mlps->shape = {gate.dtype, static_cast<int>(sources.size()), gate.cols, gate.rows};
+  mlps->gate_up = lay_out_gate_up(mlps->shape);
+  mlps->down = lay_out_down(mlps->shape);
+  mlps->gate_up_storage = make_storage(memory_, workers_->queue(), mlps->gate_up);
+  mlps->down_storage = make_storage(memory_, workers_->queue(), mlps->down);
+  std::vector<Piece> pieces;
+  for (int i = 0; i < mlps->shape.count; ++i) {
+    cut_into_pieces(sources[i].gate, {.weights = mlps->gate_up, .weight = i, .half = 0}, pieces);
+    cut_into_pieces(sources[i].up, {.weights = mlps->gate_up, .weight = i, .half = 1}, pieces);
+    cut_into_pieces(sources[i].down, {.weights = mlps->down, .weight = i}, pieces);
+  }
+  workers_->place(pieces);
+  return mlps;
+}
+
+}  // namespace baleen::cuda

@@ -1,0 +1,89 @@
+#include "backend/cuda/products/product.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "backend/cuda/products/linear.h"
+
+namespace baleen::cuda {
+namespace {
+
+int narrow_tile_rows(int rows) {
+  return std::clamp(static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows))), 8, kMaxNarrowRows);
+}
+
+}  // namespace
+
+Arithmetic arithmetic_of(DType weights, DType input) {
+  switch (weights) {
+    case DType::kF32:
+      return Arithmetic::kF32Weights;
+    case DType::kF16:
+      return Arithmetic::kF16Weights;
+    case DType::kFp8:
+      return input == DType::kFp8 ? Arithmetic::kFp8 : Arithmetic::kFp8Weights;
+    case DType::kBf16:
+      break;
+  }
+  return Arithmetic::kBf16;
+}
+
+Product make_product(const TiledWeights& weights, const Operand& input, const Matrix& out) {
+  const bool codes = input.quantized() && weights.shape.scaled();
+  return {.weights = weights,
+          .input = codes ? input.codes : input.values,
+          .scales = codes ? input.scales : Matrix{},
+          .out = out};
+}
+
+Tiling dense_tiling(const Product& product, int sm_count) {
+  const int rows = product.input.rows;
+  const int clusters = sm_count / 2;
+  const int columns = ceil_div(product.weights.panels, kWidePanels);
+  if (rows <= kMaxNarrowRows || 2 * columns * ceil_div(rows, kMaxNarrowRows) <= clusters) {
+    const int tile_rows = narrow_tile_rows(rows);
+    return {Kernel::kNarrow, tile_rows, ceil_div(rows, tile_rows)};
+  }
+
+  // The tile that ends the last wave soonest. Loading a tile's weights costs about as much as this many rows.
+  constexpr int kOverheadRows = 64;
+  const Arithmetic arithmetic = arithmetic_of(product);
+  Tiling best;
+  int least = std::numeric_limits<int>::max();
+  for (int tile_rows = max_wide_rows(arithmetic); tile_rows > 0; tile_rows -= wide_row_unit(arithmetic)) {
+    const int tiles = ceil_div(rows, tile_rows);
+    if (const int cost = ceil_div(tiles * columns, clusters) * (tile_rows + kOverheadRows); cost < least) {
+      least = cost;
+      best = {Kernel::kWide, tile_rows, tiles};
+    }
+  }
+  return best;
+}
+
+Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots) {
+  // Tiles have room for well over the mean, as an expert that needs two has its weights read twice.
+  const int mean = ceil_div(slots, experts);
+  Tiling tiling = {Kernel::kNarrow, narrow_tile_rows(std::min(slots, 4 * mean))};
+  if (2 * mean > kMaxNarrowRows) tiling = {Kernel::kWide, mean <= 64 ? 128 : max_wide_rows(arithmetic)};
+  const int busy = std::min(experts, slots);
+  tiling.tiles = busy + (slots - busy) / tiling.tile_rows;
+  return tiling;
+}
+
+void multiply(Queue& queue, const Product& product) {
+  (product.tiling.kernel == Kernel::kNarrow ? multiply_narrow : multiply_wide)(queue, product);
+}
+
+void multiply_dense(Queue& queue, Product product) {
+  if (product.out.rows == 0) return;
+  product.tiling = dense_tiling(product, queue.sm_count());
+  multiply(queue, product);
+}
+
+void linear(Queue& queue, const LinearArgs& args) {
+  multiply_dense(queue,
+                 make_product(static_cast<const DeviceMatrix&>(*args.weight).weights, args.input, args.out));
+}
+
+}  // namespace baleen::cuda

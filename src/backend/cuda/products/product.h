@@ -1,0 +1,87 @@
+#pragma once
+
+// out = input * weights^T, for one weight or for a group of experts. See docs/cuda-products.md.
+//
+// Every output is summed by one thread's chain of
+// instructions over ascending K, and K is never split, so no choice made here can change a bit.
+
+#include "backend/cuda/products/weights.h"
+#include "backend/cuda/runtime/queue.h"
+
+namespace baleen::cuda {
+
+// Consecutive rows that meet one weight.
+struct alignas(16) RowTile {
+  int weight = 0;
+  int first = 0;
+  int rows = 0;
+};
+
+enum class Kernel {
+  kNarrow,  // few rows: bound by reading the weights
+  kWide,    // many rows: bound by the tensor cores
+};
+
+struct Tiling {
+  Kernel kernel = Kernel::kNarrow;
+  int tile_rows = 0;  // the most in one tile
+  int tiles = 0;      // for experts, an upper bound
+};
+
+// What meets what, with FP8 inputs only for FP8 weights.
+enum class Arithmetic { kBf16, kFp8, kFp8Weights, kF16Weights, kF32Weights };
+
+inline constexpr int kMaxNarrowRows = 64;
+inline constexpr int kBoxRows = 32;    // that the wide kernel copies at a time
+inline constexpr int kWidePanels = 4;  // of a cluster of the wide kernel
+
+// The wide kernel's work grows in steps of this many rows.
+constexpr int wide_row_unit(Arithmetic arithmetic) { return arithmetic == Arithmetic::kBf16 ? 32 : 64; }
+
+// Weights that pass through registers leave room for half as many sums.
+constexpr int max_wide_rows(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::kBf16 || arithmetic == Arithmetic::kFp8 ? 256 : 128;
+}
+
+struct Product {
+  TiledWeights weights;
+  Matrix input;   // BF16, or FP8 codes; a single row serves every tile
+  Matrix scales;  // of FP8 codes
+  Matrix out;     // BF16 or F32; silu(gate) * up for gated weights
+  Tiling tiling;
+
+  // Experts have one of these: a list of tiles, of which the unused come last and are empty; or, on the
+  // narrow kernel only, picks that each make a tile of one row.
+  const RowTile* tiles = nullptr;
+  const ExpertId* picks = nullptr;
+  // They were complete before the previous kernel let this one start, so weights can be fetched early.
+  bool tiles_settled = false;
+  // The next kernel starts only when those before this one have ended. So does that after any product of
+  // experts whose tiles had not settled.
+  bool settles = false;
+
+  // Where row i of the input goes, if not to row i. Only for BF16 output.
+  const int32_t* output_rows = nullptr;
+
+  constexpr bool grouped() const { return tiles != nullptr || picks != nullptr; }
+};
+
+Arithmetic arithmetic_of(DType weights, DType input);
+inline Arithmetic arithmetic_of(const Product& product) {
+  return arithmetic_of(product.weights.shape.dtype, product.input.dtype);
+}
+
+// The codes of `input` if the weights can use them, and otherwise its values.
+Product make_product(const TiledWeights& weights, const Operand& input, const Matrix& out);
+
+Tiling dense_tiling(const Product& product, int sm_count);
+// For `slots` picks among `experts`.
+Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots);
+
+void multiply_dense(Queue& queue, Product product);
+void multiply(Queue& queue, const Product& product);
+void multiply_narrow(Queue& queue, const Product& product);
+void multiply_wide(Queue& queue, const Product& product);
+void multiply_wide_fp8(Queue& queue, const Product& product);
+
+}  // namespace baleen::cuda

@@ -1,0 +1,48 @@
+#pragma once
+
+// Which rows a block of a product works on.
+
+#include "backend/cuda/products/product.h"
+#include "backend/cuda/ptx/copy.cuh"
+#include "backend/cuda/ptx/dependency.cuh"
+
+namespace baleen::cuda {
+
+// Every thread of a product begins here. After it tile_at() may be called, and weights read.
+// A product that settles lets the next kernel start later, once it has waited.
+__device__ __forceinline__ void await_tiles(const Product& product) {
+  if (product.grouped() && !product.tiles_settled) wait_for_earlier_kernels();
+  if (!product.settles) let_next_kernel_start();
+}
+
+// The same value in every lane, which the compiler may then keep in a uniform register.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
+
+// Called by whole warps. The loads bypass L1, which may be stale for a kernel that has not yet waited.
+__device__ __forceinline__ RowTile tile_at(const Product& product, int index) {
+  if (product.tiles != nullptr) {
+    const int4 tile = __ldcv(reinterpret_cast<const int4*>(product.tiles + index));
+    return {uniform(tile.x), uniform(tile.y), uniform(tile.z)};
+  }
+  if (product.picks != nullptr) {
+    const int pick = uniform(__ldcv(reinterpret_cast<const int*>(product.picks + index)));
+    if (pick == static_cast<int>(ExpertId::kNone)) return {};
+    fault_if(pick < 0 || pick >= product.weights.count);
+    return {pick, index, 1};
+  }
+  const int first = index * product.tiling.tile_rows;
+  return {0, first, min(product.tiling.tile_rows, product.input.rows - first)};
+}
+
+// Rows past the tile's end repeat its last.
+__device__ __forceinline__ int output_row(const Product& product, const RowTile& tile, int row) {
+  const int index = tile.first + min(row, tile.rows - 1);
+  return product.output_rows != nullptr ? product.output_rows[index] : index;
+}
+
+// Weights that one tile alone reads should not push activations out of L2.
+__device__ __forceinline__ Reuse weight_reuse(const Product& product) {
+  return product.grouped() || product.tiling.tiles == 1 ? Reuse::kOnce : Reuse::kNormal;
+}
+
+}  // namespace baleen::cuda

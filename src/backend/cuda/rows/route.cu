@@ -1,0 +1,186 @@
+// Scores, biases, groups, picks and weights in one kernel: a warp a row, all in registers.
+//
+// Each group has a run of lanes, a power of two, and each lane a run of the group's experts. So a group's
+// score takes a few shuffles, ids rise with the lane, and the lowest lane of a ballot breaks a tie. Choices
+// become unsigned keys of the same order, so that one instruction finds the warp's largest.
+
+#include <bit>
+#include <limits>
+
+#include "backend/cuda/ptx/dependency.cuh"
+#include "backend/cuda/rows/octet.cuh"
+#include "backend/cuda/rows/rows.h"
+
+namespace baleen::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr unsigned kAllLanes = 0xFFFFFFFF;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// Keys below those of all real choices.
+constexpr uint32_t kGone = 0;  // already picked, or no expert at all
+constexpr uint32_t kMasked = 1;
+
+struct LaneLayout {
+  int group_size;
+  int group_lanes;
+  int lane_experts;
+};
+
+__device__ uint32_t key_of(float value) {
+  const uint32_t bits = __float_as_uint(value + 0.0F);  // -0 ties with 0
+  return max(bits ^ (bits >> 31 != 0 ? 0xFFFFFFFF : 0x80000000), kMasked);
+}
+
+// From logits to scores, in place. Slots that hold no expert have the logit -infinity.
+template <int kSlots>
+__device__ void score(RoutingRule::Score kind, float (&values)[kSlots]) {
+  if (kind == RoutingRule::Score::kSigmoid) {
+#pragma unroll
+    for (float& value : values) value = 1.0F / (1.0F + expf(-value));
+    return;
+  }
+  float largest = -kInfinity;
+#pragma unroll
+  for (const float value : values) largest = fmaxf(largest, value);
+  largest = max_over_lanes(largest);
+  float total = 0.0F;
+#pragma unroll
+  for (float& value : values) {
+    value = expf(value - largest);
+    total += value;
+  }
+  total = sum_over_lanes(total);
+#pragma unroll
+  for (float& value : values) value /= total;
+}
+
+// Whether this lane's group is among the best.
+template <int kSlots>
+__device__ bool group_is_kept(const RoutingRule& rule, int group, int group_lanes,
+                              const float (&choices)[kSlots]) {
+  float best = -kInfinity;
+  float second = -kInfinity;
+#pragma unroll
+  for (const float choice : choices) {
+    second = fmaxf(second, fminf(best, choice));
+    best = fmaxf(best, choice);
+  }
+  for (int distance = 1; distance < group_lanes; distance *= 2) {
+    const float other_best = __shfl_xor_sync(kAllLanes, best, distance);
+    const float other_second = __shfl_xor_sync(kAllLanes, second, distance);
+    second = fmaxf(fmaxf(second, other_second), fminf(best, other_best));
+    best = fmaxf(best, other_best);
+  }
+  const uint32_t own = key_of(rule.group_score == RoutingRule::GroupScore::kBest ? best : best + second);
+  int better = 0;
+#pragma unroll 8
+  for (int other = 0; other < rule.groups; ++other) {
+    const uint32_t key = __shfl_sync(kAllLanes, own, other * group_lanes);
+    better += key > own || (key == own && other < group);
+  }
+  return better < rule.kept_groups;
+}
+
+// Turns the warp's `picks` largest keys into kGone. Returns how many of them lie in earlier lanes.
+template <int kSlots>
+__device__ int pick(int picks, uint32_t (&keys)[kSlots]) {
+  const unsigned earlier_lanes = (1U << threadIdx.x % kWarp) - 1;
+  int earlier = 0;
+#pragma unroll 1
+  for (int round = 0; round < picks; ++round) {
+    uint32_t own = kGone;
+#pragma unroll
+    for (const uint32_t key : keys) own = max(own, key);
+    const uint32_t best = __reduce_max_sync(kAllLanes, own);
+    const bool beaten = (__ballot_sync(kAllLanes, own == best) & earlier_lanes) != 0;
+    earlier += beaten;
+    bool open = !beaten;
+#pragma unroll
+    for (uint32_t& key : keys) {
+      const bool taken = open && key == best;
+      key = taken ? kGone : key;
+      open = open && !taken;
+    }
+  }
+  return earlier;
+}
+
+template <int kSlots>
+__global__ void __launch_bounds__(kThreads) route_rows(RouteArgs args, LaneLayout layout) {
+  __shared__ int2 gathered[kThreads / kWarp][kMaxPicks];
+  let_next_kernel_start();
+  const RoutingRule& rule = args.rule;
+  const int row = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
+  const int lane = threadIdx.x % kWarp;
+  const int group = lane >> (__ffs(layout.group_lanes) - 1);
+  const int offset = (lane & (layout.group_lanes - 1)) * layout.lane_experts;
+  const int first = group * layout.group_size + offset;
+  const int count = group < rule.groups ? min(layout.lane_experts, layout.group_size - offset) : 0;
+
+  float choices[kSlots];
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) {
+    choices[i] = i >= count ? -kInfinity : args.bias != nullptr ? args.bias[first + i] : 0.0F;
+  }
+  wait_for_earlier_kernels();
+  if (row >= args.logits.rows) return;
+
+  const bool padding = args.positions[row] < 0;
+  float scores[kSlots];
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i)
+    scores[i] = i < count ? row_of<float>(args.logits, row)[first + i] : -kInfinity;
+  bool finite = true;
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) finite &= i >= count || isfinite(scores[i]);
+  ExpertId* picks = args.picks + row * rule.picks;
+  float* weights = args.weights + row * rule.picks;
+  if (!__all_sync(kAllLanes, finite) || padding) {
+    if (lane >= rule.picks) return;
+    picks[lane] = padding ? ExpertId::kNone : ExpertId{lane};
+    weights[lane] = padding ? 0.0F : std::numeric_limits<float>::quiet_NaN();
+    return;
+  }
+
+  score(rule.score, scores);
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) choices[i] += scores[i];
+  const bool kept = rule.groups == 1 || group_is_kept(rule, group, layout.group_lanes, choices);
+  uint32_t keys[kSlots];
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) keys[i] = i >= count ? kGone : kept ? key_of(choices[i]) : kMasked;
+  int place = pick(rule.picks, keys);
+
+  // Through shared memory, so that one lane has each pick and the division is done once.
+  int2* own = gathered[threadIdx.x / kWarp];
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) {
+    if (i < count && keys[i] == kGone) own[place++] = {first + i, __float_as_int(scores[i])};
+  }
+  __syncwarp();
+  const int2 picked = lane < rule.picks ? own[lane] : int2{0, 0};
+  float weight = __int_as_float(picked.y);
+  if (rule.normalize) weight /= sum_over_lanes<kMaxPicks>(weight) + 1e-20F;
+  if (lane >= rule.picks) return;
+  picks[lane] = ExpertId{picked.x};
+  weights[lane] = weight * rule.scale;
+}
+
+}  // namespace
+
+void route(Queue& queue, const RouteArgs& args) {
+  const int group_size = args.rule.experts / args.rule.groups;
+  const int group_lanes = kWarp / static_cast<int>(std::bit_ceil(static_cast<unsigned>(args.rule.groups)));
+  const LaneLayout layout = {group_size, group_lanes, ceil_div(group_size, group_lanes)};
+  // Up to half the lanes are idle where the groups are not a power of two.
+  const auto kernel = layout.lane_experts <= 2    ? route_rows<2>
+                      : layout.lane_experts <= 8  ? route_rows<8>
+                      : layout.lane_experts <= 12 ? route_rows<12>
+                                                  : route_rows<2 * kMaxExperts / kWarp>;
+  queue.launch("route_rows", kernel,
+               {.grid = ceil_div(args.logits.rows, kThreads / kWarp), .block = kThreads}, args, layout);
+}
+
+}  // namespace baleen::cuda

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <unordered_set>
+
+#include "backend/cuda/runtime/status.h"
+
+namespace baleen::cuda {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kWarpgroup = 128;
+inline constexpr size_t kMaxSharedBytes = 227 * 1024;  // of one block
+
+struct LaunchShape {
+  dim3 grid;
+  dim3 block;
+  size_t shared_bytes = 0;
+  dim3 cluster = {1, 1, 1};
+};
+
+// A CUDA stream, and the one way to put a kernel on it, under capture too.
+//
+// Every launch is a programmatic dependent launch: a kernel may start while those before it still run. So
+// every kernel must call wait_for_earlier_kernels() (ptx/dependency.cuh) before it reads anything but
+// weights, before it writes anything, and before it ends.
+class Queue {
+ public:
+  Queue();
+  ~Queue() { cudaStreamSynchronize(handle()); }
+
+  cudaStream_t handle() const { return stream_.get(); }
+  int sm_count() const { return sm_count_; }
+  uint64_t launches() const { return launches_; }
+
+  void wait() const { check(cudaStreamSynchronize(handle()), "running work on the GPU"); }
+
+  // An empty grid launches nothing. `name` appears in errors.
+  template <class... Params>
+  void launch(const char* name, void (*kernel)(Params...), const LaunchShape& shape,
+              const std::type_identity_t<Params>&... params) {
+    const void* pointers[] = {&params..., nullptr};
+    launch_untyped(name, reinterpret_cast<const void*>(kernel), shape, pointers);
+  }
+
+ private:
+  void launch_untyped(const char* name, const void* kernel, const LaunchShape& shape, const void** params);
+  void prepare(const char* name, const void* kernel);
+
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  int sm_count_ = 0;
+  uint64_t launches_ = 0;
+  std::unordered_set<const void*> prepared_;
+};
+
+}  // namespace baleen::cuda

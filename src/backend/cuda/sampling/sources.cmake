@@ -1,0 +1,1 @@
+target_sources(baleen_cuda PRIVATE sampling/sampling.cu)

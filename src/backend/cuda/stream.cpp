@@ -1,0 +1,133 @@
+#include "backend/cuda/stream.h"
+
+#include <optional>
+
+#include "backend/cuda/arguments.h"
+#include "backend/cuda/attention/attention.h"
+#include "backend/cuda/products/linear.h"
+#include "backend/cuda/products/mlp.h"
+#include "backend/cuda/rows/rows.h"
+#include "backend/cuda/sampling/sampling.h"
+
+namespace baleen::cuda {
+namespace {
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(const Queue& queue) {
+    check(cudaEventRecord(event_.get(), queue.handle()), "recording an event");
+  }
+
+  bool reached() override {
+    const cudaError_t status = cudaEventQuery(event_.get());
+    if (status != cudaErrorNotReady) check(status, "running work on the GPU");
+    return status == cudaSuccess;
+  }
+  void wait() override { check(cudaEventSynchronize(event_.get()), "running work on the GPU"); }
+
+ private:
+  OwnedEvent event_ = make_event(cudaEventDisableTiming);
+};
+
+struct CudaGraph final : Graph {
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable;
+};
+
+class CudaStream final : public Stream {
+ public:
+  explicit CudaStream(DeviceMemory& memory) : memory_(memory), queue_(memory.make_queue()) {}
+
+  void embed(const EmbedArgs& args) override { run(cuda::embed, args, args.out); }
+  void norm(const NormArgs& args) override { run(cuda::norm, args, args.input); }
+  void quantize(const Operand& operand) override { run(cuda::quantize, operand, operand.values); }
+  void linear(const LinearArgs& args) override { run(cuda::linear, args, args.out); }
+  void gather(const GatherArgs& args) override { run(cuda::gather, args, args.out); }
+  void mlp(const MlpArgs& args) override {
+    run(cuda::mlp, args, args.out);
+    if (args.out.rows > 0) launches_after_mlp_ = queue_->launches();
+  }
+  void route(const RouteArgs& args) override { run(cuda::route, args, args.logits); }
+  void experts(const ExpertsArgs& args) override {
+    if (args.out.rows == 0) return;
+    check_arguments(args);
+    cuda::experts(*queue_, args, launches_after_mlp_ == queue_->launches());
+  }
+  void combine(const CombineArgs& args) override { run(cuda::combine, args, args.out); }
+  void latent_attention(const LatentAttentionArgs& args) override {
+    run(cuda::latent_attention, args, args.out);
+  }
+  void grouped_attention(const GroupedAttentionArgs& args) override {
+    run(cuda::grouped_attention, args, args.out);
+  }
+  void sample(const SampleArgs& args) override { run(cuda::sample, args, args.logits); }
+
+  void upload(void* device, const void* host, size_t bytes) override {
+    if (bytes == 0) return;
+    check(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, handle()), "copying to the GPU");
+  }
+  void download(void* host, const void* device, size_t bytes) override {
+    if (bytes == 0) return;
+    check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, handle()), "copying from the GPU");
+  }
+  void fill(void* device, std::byte value, size_t bytes) override {
+    if (bytes == 0) return;
+    check(cudaMemsetAsync(device, static_cast<int>(value), bytes, handle()), "filling GPU memory");
+  }
+
+  std::unique_ptr<Event> record() override { return std::make_unique<CudaEvent>(*queue_); }
+
+  std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
+    const auto graph = capture_graph(enqueue);
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, graph.get()), "building a graph");
+    auto result = std::make_unique<CudaGraph>();
+    result->executable.reset(executable);
+    check(cudaGraphUpload(executable, handle()), "uploading a graph");
+    return result;
+  }
+  void replay(const Graph& graph) override {
+    launches_after_mlp_.reset();
+    check(cudaGraphLaunch(static_cast<const CudaGraph&>(graph).executable.get(), handle()),
+          "replaying a graph");
+  }
+
+ private:
+  using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
+
+  cudaStream_t handle() const { return queue_->handle(); }
+
+  template <class Args>
+  void run(void (*operation)(Queue&, const Args&), const Args& args, const Matrix& rows) {
+    if (rows.rows == 0) return;
+    check_arguments(args);
+    operation(*queue_, args);
+  }
+
+  // In thread-local mode, so that other engines of the process may allocate and wait meanwhile.
+  OwnedGraph capture_graph(const std::function<void()>& enqueue) {
+    const auto held = memory_.hold_releases();
+    check(cudaStreamBeginCapture(handle(), cudaStreamCaptureModeThreadLocal), "starting a capture");
+    cudaGraph_t graph = nullptr;
+    try {
+      enqueue();
+    } catch (...) {
+      launches_after_mlp_.reset();
+      if (cudaStreamEndCapture(handle(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      cudaGetLastError();
+      throw;
+    }
+    launches_after_mlp_.reset();
+    check(cudaStreamEndCapture(handle(), &graph), "capturing a graph");
+    return OwnedGraph(graph);
+  }
+
+  DeviceMemory& memory_;
+  std::shared_ptr<Queue> queue_;
+  std::optional<uint64_t> launches_after_mlp_;  // the queue's count when mlp() last ended
+};
+
+}  // namespace
+
+std::unique_ptr<Stream> make_stream(DeviceMemory& memory) { return std::make_unique<CudaStream>(memory); }
+
+}  // namespace baleen::cuda

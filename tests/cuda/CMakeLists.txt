@@ -1,0 +1,7 @@
+if(NOT BALEEN_CUDA)
+  return()
+endif()
+
+baleen_test(cuda
+  SOURCES device_test.cpp graph_test.cpp tiling_test.cpp true_size_test.cpp
+  LINKS baleen_cuda baleen_engine baleen_test_support CUDA::cudart_static)

@@ -1,0 +1,115 @@
+#include "backend/cuda/runtime/device.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cuda/cuda.h"
+#include "core/error.h"
+#include "core/units.h"
+#include "support/backends.h"
+#include "support/random.h"
+#include "support/workbench.h"
+
+namespace baleen::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Optional;
+using testing::ThrowsMessage;
+
+TEST(Refusal, NamesAGpuOfAnotherGeneration) {
+  EXPECT_THAT(
+      cuda::why_refused({13000, cudaSuccess, "NVIDIA A100-SXM4-80GB", 8, 0}),
+      Optional(AllOf(HasSubstr("NVIDIA A100-SXM4-80GB"), HasSubstr("8.0"), HasSubstr("--device cpu"))));
+  EXPECT_THAT(cuda::why_refused({13000, cudaSuccess, "NVIDIA B200", 10, 0}),
+              Optional(HasSubstr("NVIDIA B200")));
+  EXPECT_EQ(cuda::why_refused({13000, cudaSuccess, "NVIDIA H200", 9, 0}), std::nullopt);
+}
+
+TEST(Refusal, SaysWhatIsMissing) {
+  EXPECT_THAT(cuda::why_refused({0, cudaErrorInsufficientDriver}), Optional(HasSubstr("no NVIDIA driver")));
+  EXPECT_THAT(cuda::why_refused({11080, cudaErrorInsufficientDriver}),
+              Optional(HasSubstr("supports CUDA 11.8")));
+  EXPECT_THAT(cuda::why_refused({13000, cudaErrorNoDevice}), Optional(HasSubstr("CUDA_VISIBLE_DEVICES")));
+  EXPECT_THAT(cuda::why_refused({13000, cudaErrorUnknown}), Optional(HasSubstr("cudaErrorUnknown")));
+}
+
+TEST(Refusal, TheBackEndStartsOrGivesThisMachinesReason) {
+  if (const std::optional<std::string> reason = why_no_cuda_device()) {
+    EXPECT_THAT(make_cuda_backend, ThrowsMessage<Error>(*reason));
+  } else {
+    EXPECT_EQ(make_cuda_backend()->traits().kernels, "sm_90a");
+  }
+}
+
+using Gpu = BackendTest;
+
+// Judged by addresses, as the card's free memory also moves with other processes.
+TEST_P(Gpu, AllocationsLieEndToEnd) {
+  std::vector<Buffer> buffers;
+  size_t asked = 0;
+  for (int i = 0; i < 300; ++i) {
+    const size_t bytes = i % 2 == 0 ? 8192 : 2 * kMiB + 1024 * (i + 1);
+    buffers.push_back(backend().allocate(bytes));
+    asked += bytes;
+  }
+  const auto [lowest, highest] = std::ranges::minmax(buffers, std::less(), &Buffer::get);
+  EXPECT_LE(static_cast<size_t>(highest.get() - lowest.get()), asked + asked / 50);
+}
+
+TEST_P(Gpu, TooLargeAnAllocationIsAnErrorThatTheDeviceSurvives) {
+  const size_t total = backend().memory().total_bytes;
+  EXPECT_THAT([&] { backend().allocate(2 * total); },
+              ThrowsMessage<Error>(HasSubstr(format_bytes(2 * total))));
+  Workbench bench(backend());
+  EXPECT_EQ(bench.read(bench.array(std::vector{7}), 1), std::vector{7});
+}
+
+TEST_P(Gpu, ReleasingABufferWaitsForTheWorkOnIt) {
+  const std::unique_ptr<Stream> stream = backend().make_stream();
+  Buffer buffer = backend().allocate(256 * kMiB);
+  for (int i = 0; i < 100; ++i) stream->fill(buffer.get(), std::byte{1}, 256 * kMiB);
+  const std::unique_ptr<Event> filled = stream->record();
+  buffer.reset();
+  EXPECT_TRUE(filled->reached());
+}
+
+TEST_P(Gpu, CallsThatWouldTouchOtherMemoryAreRefused) {
+  const MlpShape shape{DType::kBf16, 1, 64, 32};
+  const auto weights = backend().pack_mlps(random_mlps(shape, 1));
+  Workbench bench(backend());
+  const MlpArgs good{.input = bench.input_operand(random_matrix(3, 64, 2), false),
+                     .weights = weights.get(),
+                     .out = bench.output(3, 64, DType::kBf16),
+                     .scratch = bench.scratch(backend().mlp_scratch_bytes(shape, 3))};
+  const auto expect_refused = [&](const std::function<void(MlpArgs&)>& spoil, const std::string& message) {
+    MlpArgs args = good;
+    spoil(args);
+    EXPECT_THAT([&] { bench.stream().mlp(args); }, ThrowsMessage<Error>(HasSubstr(message)));
+  };
+  expect_refused([](MlpArgs& args) { args.scratch = args.scratch.first(16); }, "bytes of scratch but got 16");
+  expect_refused([](MlpArgs& args) { args.out.cols = 32; }, "[3, 64] but is");
+  expect_refused([](MlpArgs& args) { args.input.values.stride += 1; }, "16-byte boundaries");
+  EXPECT_THAT([&] { backend().pack_matrix(random_weight({DType::kBf16, 8, 40}, 1)); },
+              ThrowsMessage<Error>(HasSubstr("multiple of 32")));
+  bench.finish();
+}
+
+TEST_P(Gpu, ATokenOutsideTheTableEmbedsAsNan) {
+  const auto table = backend().pack_matrix(random_weight({DType::kBf16, 10, 32}, 1));
+  Workbench bench(backend());
+  const Matrix out = bench.output(2, 32, DType::kF32);
+  bench.stream().fill(out.row(1), std::byte{0}, 32 * sizeof(float));
+  bench.stream().embed({.table = table.get(), .tokens = bench.array(std::vector{9, 10}), .out = out});
+  const HostMatrix rows = bench.read(out);
+  EXPECT_FALSE(std::isnan(rows.at(0, 31)));
+  EXPECT_TRUE(std::isnan(rows.at(1, 31)));
+}
+
+BALEEN_ON_BACKENDS(Gpu, std::vector<std::string>{"cuda"});
+
+}  // namespace
+}  // namespace baleen::test
