@@ -1,0 +1,1 @@
+baleen_library(cache SOURCES page_pool.cpp PUBLIC baleen_core)

@@ -1,0 +1,11 @@
+set(build_name ${CMAKE_CURRENT_BINARY_DIR}/build_name.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/* ${PROJECT_SOURCE_DIR}/cmake/*)
+add_custom_command(OUTPUT ${build_name} DEPENDS ${sources} VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${build_name} -DVERSION=${PROJECT_VERSION}
+          "-DCOMPILERS=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${CMAKE_CUDA_COMPILER_VERSION}"
+          -P ${PROJECT_SOURCE_DIR}/cmake/build_name.cmake)
+
+baleen_library(engine
+  SOURCES engine.cpp step_input.cpp ${build_name}
+  PUBLIC baleen_checkpoint baleen_plan baleen_request
+  PRIVATE baleen_runtime baleen_scheduler)

@@ -1,0 +1,84 @@
+#pragma once
+
+// The parts that architectures are assembled from.
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "model/model.h"
+
+namespace baleen {
+
+struct Precision {
+  DType activation = DType::kBf16;
+  bool fp8_inputs = false;
+};
+
+struct BuildContext {
+  const ModelConfig& config;
+  WeightLoader& loader;
+  Precision precision;
+};
+
+// A block keeps its own intermediate values in `temporaries`, and lends `scratch` to operations. Blocks run
+// one after another, so all of a micro-batch's blocks share these two.
+struct BlockMemory {
+  size_t temporary_bytes = 0;
+  size_t scratch_bytes = 0;
+};
+
+struct BlockCall {
+  Stream& stream;
+  const MicroBatch& batch;
+  Operand input;  // the normalised residual stream
+  Matrix out;     // what is to be added to it
+  std::byte* temporaries;
+  Scratch scratch;
+};
+
+class Block {
+ public:
+  virtual ~Block() = default;
+  virtual BlockMemory memory(const Backend& backend, const StepLimits& limits) const = 0;
+};
+
+class AttentionBlock : public Block {
+ public:
+  virtual LayerCache cache() const = 0;
+  virtual void run(const BlockCall& call, const PagedCache& cache, const Rotary& rotary) const = 0;
+};
+
+class FeedForwardBlock : public Block {
+ public:
+  virtual int picks_per_row() const = 0;
+  // `call.out` is complete after the last stage. `picks` has room for this layer's routing.
+  virtual void run(const BlockCall& call, Stage stage, ExpertId* picks) const = 0;
+};
+
+// `prefix` is what the block's tensor names begin with, up to and including the dot.
+std::unique_ptr<AttentionBlock> make_latent_attention(const BuildContext& context, const std::string& prefix);
+std::unique_ptr<AttentionBlock> make_grouped_attention(const BuildContext& context,
+                                                       const std::string& prefix);
+std::unique_ptr<FeedForwardBlock> make_dense_mlp(const BuildContext& context, const std::string& prefix);
+
+struct MoeWeights {
+  std::unique_ptr<PackedMatrix> router;
+  DeviceVector bias;  // may be empty
+  std::unique_ptr<PackedMlps> experts;
+  std::unique_ptr<PackedMlps> shared;  // may be null
+};
+std::unique_ptr<FeedForwardBlock> make_moe(const BuildContext& context, MoeWeights weights);
+
+struct LayerBlocks {
+  std::unique_ptr<AttentionBlock> attention;
+  std::unique_ptr<FeedForwardBlock> feed_forward;
+};
+
+// A pre-norm decoder with Llama's names for its embedding, norms and head. `make_layer` is given
+// "model.layers.N.".
+std::unique_ptr<Model> make_decoder(
+    const BuildContext& context,
+    const std::function<LayerBlocks(int layer, const std::string& prefix)>& make_layer);
+
+}  // namespace baleen

@@ -1,0 +1,76 @@
+#include <algorithm>
+
+#include "model/projection.h"
+
+namespace baleen {
+namespace {
+
+GroupedShape shape_of(const GroupedConfig& config) {
+  return {config.heads, config.kv_heads, config.head_size};
+}
+
+class GroupedAttention final : public AttentionBlock {
+ public:
+  GroupedAttention(const BuildContext& context, const std::string& prefix)
+      : shape_(shape_of(std::get<GroupedConfig>(context.config.attention))),
+        precision_(context.precision),
+        softmax_scale_(context.config.softmax_scale),
+        input_(context.loader,
+               {prefix + "q_proj.weight", prefix + "k_proj.weight", prefix + "v_proj.weight"}),
+        output_(context.loader, {prefix + "o_proj.weight"}) {}
+
+  LayerCache cache() const override { return {shape_.cache_width() * size_of(precision_.activation)}; }
+
+  BlockMemory memory(const Backend& backend, const StepLimits& limits) const override {
+    Arena arena;
+    lay_out(arena, limits.rows);
+    return {arena.used_bytes(),
+            std::max({input_.scratch_bytes(backend, limits.rows), output_.scratch_bytes(backend, limits.rows),
+                      backend.attention_scratch_bytes(shape_, limits)})};
+  }
+
+  void run(const BlockCall& call, const PagedCache& cache, const Rotary& rotary) const override {
+    Arena arena(call.temporaries);
+    const auto [projected, attended] = lay_out(arena, call.batch.rows);
+    const int query_width = shape_.heads * shape_.head_size;
+    const int key_width = shape_.kv_heads * shape_.head_size;
+
+    input_.apply(call, call.input, projected);
+    call.stream.grouped_attention({
+        .shape = shape_,
+        .queries = projected.slice_cols(0, query_width),
+        .keys = projected.slice_cols(query_width, key_width),
+        .values = projected.slice_cols(query_width + key_width, key_width),
+        .rotary = rotary,
+        .softmax_scale = softmax_scale_,
+        .layout = call.batch.layout,
+        .cache = cache,
+        .out = attended.values,
+        .scratch = call.scratch,
+    });
+    if (attended.quantized()) call.stream.quantize(attended);
+    output_.apply(call, attended, call.out);
+  }
+
+ private:
+  std::pair<Matrix, Operand> lay_out(Arena& arena, int rows) const {
+    const auto [dtype, fp8] = precision_;
+    return {arena.matrix(dtype, rows, input_.width()),
+            arena.operand(dtype, rows, shape_.heads * shape_.head_size, fp8)};
+  }
+
+  GroupedShape shape_;
+  Precision precision_;
+  float softmax_scale_;
+  Projection input_;
+  Projection output_;
+};
+
+}  // namespace
+
+std::unique_ptr<AttentionBlock> make_grouped_attention(const BuildContext& context,
+                                                       const std::string& prefix) {
+  return std::make_unique<GroupedAttention>(context, prefix);
+}
+
+}  // namespace baleen

@@ -1,0 +1,41 @@
+// Llama, and Granite MoE, which is Llama with experts and with multipliers that the config carries.
+
+#include "model/architectures.h"
+
+namespace baleen {
+namespace {
+
+// Granite stacks its experts in two tensors. In `input_linear` each expert's gate comes before its up
+// projection.
+std::unique_ptr<FeedForwardBlock> make_stacked_experts(const BuildContext& context,
+                                                       const std::string& prefix) {
+  WeightLoader& loader = context.loader;
+  const int width = context.config.moe->expert_width;
+  const int hidden = context.config.hidden;
+  const WeightSource input = loader.open(prefix + "input_linear.weight");
+  const WeightSource output = loader.open(prefix + "output_linear.weight");
+  std::vector<MlpSource> experts;
+  for (int e = 0; e < context.config.moe->rule.experts; ++e) {
+    experts.push_back({slice_rows(input, 2 * e * width, width), slice_rows(input, (2 * e + 1) * width, width),
+                       slice_rows(output, e * hidden, hidden)});
+  }
+  return make_moe(context, {.router = loader.matrix(loader.open(prefix + "router.layer.weight")),
+                            .experts = loader.mlps(experts, prefix)});
+}
+
+}  // namespace
+
+std::unique_ptr<Model> make_llama(const BuildContext& context) {
+  return make_decoder(context, [&](int /*layer*/, const std::string& prefix) -> LayerBlocks {
+    return {make_grouped_attention(context, prefix + "self_attn."), make_dense_mlp(context, prefix + "mlp.")};
+  });
+}
+
+std::unique_ptr<Model> make_granite_moe(const BuildContext& context) {
+  return make_decoder(context, [&](int /*layer*/, const std::string& prefix) -> LayerBlocks {
+    return {make_grouped_attention(context, prefix + "self_attn."),
+            make_stacked_experts(context, prefix + "block_sparse_moe.")};
+  });
+}
+
+}  // namespace baleen

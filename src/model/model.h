@@ -1,0 +1,73 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "checkpoint/config.h"
+#include "model/weight_loader.h"
+#include "ops/arena.h"
+
+namespace baleen {
+
+// What one layer keeps in the paged cache.
+struct LayerCache {
+  size_t bytes_per_token = 0;
+};
+
+// A model's own working memory for one micro-batch. Only the model that made it looks inside.
+class Activations {
+ public:
+  virtual ~Activations() = default;
+};
+
+// The rows that go through the model together, and everything that belongs to them on the way.
+struct MicroBatch {
+  int rows = 0;
+  const TokenId* tokens = nullptr;  // as EmbedArgs takes them
+  const TokenId* latest_tokens = nullptr;
+  RowLayout layout;
+  std::span<const PagedCache> caches;  // one for each layer
+  Activations* activations = nullptr;
+};
+
+// A layer is cut where an exchange between ranks would start or end.
+enum class Stage : uint8_t { kAttendAndRoute, kSharedExperts, kRoutedExperts, kCombine };
+inline constexpr std::array kStages = {Stage::kAttendAndRoute, Stage::kSharedExperts, Stage::kRoutedExperts,
+                                       Stage::kCombine};
+
+// The device's copy of one layer's routing, valid until the micro-batch's next pass.
+struct Picks {
+  const ExpertId* ids = nullptr;  // [rows, per_row]; null in a dense layer
+  int per_row = 0;
+};
+
+// Weights and the order of operations. A pass is `embed`, every stage of every layer, `finish`, then any
+// `logits`. These only enqueue work, and change nothing in the model.
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  virtual int vocabulary() const = 0;
+  virtual float logit_scale() const = 0;
+  virtual std::vector<LayerCache> layers() const = 0;
+  virtual std::unique_ptr<Activations> make_activations(Arena& arena, const StepLimits& limits,
+                                                        int logit_rows) const = 0;
+
+  virtual void embed(Stream& stream, const MicroBatch& batch) const = 0;
+  virtual void run(Stream& stream, const MicroBatch& batch, int layer, Stage stage) const = 0;
+  virtual void finish(Stream& stream, const MicroBatch& batch) const = 0;
+  // Logits, before `logit_scale`, of the rows listed on the device in `rows`; or, if that is null, of the
+  // first rows.
+  virtual void logits(Stream& stream, const MicroBatch& batch, const int32_t* rows,
+                      const Matrix& out) const = 0;
+
+  virtual Picks picks(const Activations& activations, int layer) const = 0;
+};
+
+// With `fp8_activations`, the inputs of products with FP8 weights are quantized. The model must not outlive
+// the loader's back end.
+std::unique_ptr<Model> make_model(const ModelConfig& config, WeightLoader& loader, bool fp8_activations);
+
+}  // namespace baleen

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace baleen {
+
+enum class ActivationMode : uint8_t { kAuto, kBf16, kFp8 };
+
+// What the user asked of one rank. Unset values get a default for the device when the plan is made.
+struct EngineOptions {
+  ActivationMode activations = ActivationMode::kAuto;
+  std::optional<int> max_model_len;  // default: the model's own limit, or the longest that the pool holds
+  std::optional<int> max_num_seqs;   // requests running at once
+  std::optional<int> max_num_batched_tokens;  // rows in a step
+  int max_waiting_requests = 4096;
+  int page_size = 16;
+
+  // The KV pool's size. At most one of the first two may be set, and either overrides the shares.
+  std::optional<size_t> kv_cache_bytes;
+  std::optional<int64_t> kv_cache_tokens;
+  std::optional<double> memory_utilization;  // vLLM's share of the device: everything
+  std::optional<double> static_fraction;     // SGLang's share: weights and KV only
+
+  bool prefix_caching = true;
+  bool reuse_generated_kv =
+      false;  // later prompts may reuse generated tokens' KV, and their bits then depend on it
+  bool overlap_scheduling = true;          // prepare a step while the one before runs
+  std::optional<double> watchdog_seconds;  // a step that takes longer stops the engine
+
+  bool graphs = true;            // where the device has them
+  std::vector<int> graph_sizes;  // rows of each captured decode step; empty for the default ladder
+  std::optional<int> max_graph_size;
+};
+
+}  // namespace baleen

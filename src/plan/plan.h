@@ -1,0 +1,65 @@
+#pragma once
+
+// Options become one immutable plan before a weight is read, in two steps: the size of a step decides how
+// much working memory the model needs, and what is left decides the KV pool. Nothing later decides these
+// things again.
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "checkpoint/config.h"
+#include "ops/backend.h"
+#include "plan/options.h"
+
+namespace baleen {
+
+inline constexpr int kMaxPageSize = 256;
+
+struct StepPlan {
+  bool fp8_activations = false;
+  int max_running = 0;
+  int max_waiting = 0;
+  StepLimits limits;
+  int logit_rows = 0;  // logits are made and sampled in slices of this many rows
+  int page_size = 0;
+  int max_context = 0;           // no request will be longer, though the pool may allow less
+  std::vector<int> graph_sizes;  // ascending; empty without graphs
+  bool overlap = false;
+  std::optional<double> watchdog_seconds;
+  bool prefix_caching = false;
+  bool reuse_generated_kv = false;
+};
+
+// What a model needs on the device under a StepPlan.
+struct Footprint {
+  size_t weights_bytes = 0;
+  size_t workspace_bytes = 0;   // bounded by the step, whatever the context
+  size_t page_table_bytes = 0;  // four bytes for each page of each running request
+  size_t cache_bytes_per_token = 0;
+};
+
+struct Plan {
+  StepPlan steps;
+  Footprint footprint;
+  size_t reserve_bytes = 0;  // left to the driver, its code and graphs
+  int page_count = 0;
+  int max_model_len = 0;
+
+  int64_t cache_tokens() const { return int64_t{page_count} * steps.page_size; }
+  size_t cache_bytes() const { return cache_tokens() * footprint.cache_bytes_per_token; }
+  size_t total_bytes() const {
+    return footprint.weights_bytes + footprint.workspace_bytes + footprint.page_table_bytes + cache_bytes() +
+           reserve_bytes;
+  }
+};
+
+// Both throw Error, naming the options at fault and what would work.
+StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, const DeviceTraits& device);
+Plan plan_memory(const EngineOptions& options, const DeviceTraits& device, const MemoryUse& memory,
+                 StepPlan steps, const Footprint& footprint);
+
+// One line: "weights 2.49 GiB, workspace ...".
+std::string describe_memory(const Plan& plan);
+
+}  // namespace baleen

@@ -1,0 +1,1 @@
+baleen_library(request SOURCES complete.cpp validate.cpp PUBLIC baleen_core)

@@ -1,0 +1,1 @@
+baleen_library(scheduler SOURCES scheduler.cpp PUBLIC baleen_cache baleen_plan baleen_request)

@@ -1,0 +1,192 @@
+#include "scheduler/scheduler.h"
+
+#include <algorithm>
+
+namespace baleen {
+namespace {
+
+void tell(const std::shared_ptr<Sequence>& sequence, Update update, Scheduler::News& news) {
+  update.cached_tokens = sequence->cached_tokens;
+  update.scheduled = sequence->first_scheduled;
+  update.time = Update::Clock::now();
+  news.emplace_back(sequence, std::move(update));
+}
+
+std::optional<Finish> finish_after(const Sequence& sequence, TokenId drawn) {
+  if (std::ranges::count(sequence.request.stop_tokens, drawn) > 0) return Finish::kStop;
+  if (std::ssize(sequence.tokens) - sequence.prompt_length() == sequence.request.max_tokens)
+    return Finish::kLength;
+  return std::nullopt;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Plan& plan) : plan_(plan.steps), pool_(plan.page_count, plan.steps.page_size) {
+  for (int seat = plan_.max_running; seat-- > 0;) free_seats_.push_back(SeatId{seat});
+}
+
+void Scheduler::add(std::shared_ptr<Sequence> sequence) {
+  waiting_.emplace(place_of(*sequence), sequence);
+  const RequestId id = sequence->id;
+  by_id_.emplace(id, std::move(sequence));
+}
+
+void Scheduler::cancel(RequestId id, News& news) {
+  if (const auto found = by_id_.find(id); found != by_id_.end())
+    end(found->second, {.finish = Finish::kCancelled}, news);
+}
+
+void Scheduler::end_all(Finish finish, const std::string& error, News& news) {
+  while (!by_id_.empty()) end(by_id_.begin()->second, {.finish = finish, .error = error}, news);
+}
+
+ServiceStats Scheduler::stats() const {
+  ServiceStats stats = totals_;
+  stats.waiting = static_cast<int>(waiting_.size());
+  stats.running = static_cast<int>(running_.size());
+  stats.used_pages = pool_.used_pages();
+  return stats;
+}
+
+Step Scheduler::schedule() {
+  const int64_t preemptions_before = totals_.preemptions;
+  // Victims come from the end, so never from among those already given room.
+  std::vector<std::shared_ptr<Sequence>> ready;
+  for (auto next = running_.begin(); next != running_.end(); ++next) {
+    const std::shared_ptr<Sequence> sequence = next->second;
+    if (!sequence->needs_rows()) continue;
+    if (!make_room(*sequence)) break;
+    ready.push_back(sequence);
+  }
+
+  Step step;
+  Budget budget{plan_.limits.rows, plan_.limits.generated_rows};
+  // A long prompt leaves a row for everyone behind it, so that decoding never pauses.
+  int behind = static_cast<int>(ready.size());
+  for (const auto& sequence : ready) step.push_back(take_rows(sequence, budget, --behind));
+
+  while (totals_.preemptions == preemptions_before && !waiting_.empty() && budget.rows > 0) {
+    const std::shared_ptr<Sequence> sequence = waiting_.begin()->second;
+    if ((sequence->generated() > 0 && budget.generated_rows == 0) || !admit_next()) break;
+    step.push_back(take_rows(sequence, budget, 0));
+  }
+  totals_.steps += step.empty() ? 0 : 1;
+  return step;
+}
+
+// Returns false if the sequence itself had to go.
+bool Scheduler::make_room(Sequence& sequence) {
+  while (!pool_.grow(sequence.pages, sequence.length())) {
+    auto victim = running_.extract(std::prev(running_.end()));
+    const bool itself = victim.mapped().get() == &sequence;
+    vacate(*victim.mapped());
+    waiting_.insert(std::move(victim));
+    ++totals_.preemptions;
+    if (itself) return false;
+  }
+  return true;
+}
+
+bool Scheduler::admit_next() {
+  Sequence& sequence = *waiting_.begin()->second;
+  if (free_seats_.empty() || sequence.unseen > 0 || !sequence.needs_rows()) return false;
+
+  // The last token is always computed, for its logits, and so is every position that has yet to be scored.
+  int reusable = plan_.prefix_caching ? sequence.length() - 1 : 0;
+  if (!plan_.reuse_generated_kv) reusable = std::min(reusable, sequence.prompt_length());
+  if (sequence.scored < sequence.score_end()) reusable = std::min(reusable, sequence.scored);
+  if (!pool_.open(sequence.pages, std::span(sequence.tokens).first(reusable), sequence.length()))
+    return false;
+
+  sequence.computed = sequence.pages.published * plan_.page_size;
+  sequence.seat = free_seats_.back();
+  free_seats_.pop_back();
+  if (!sequence.first_scheduled) {
+    sequence.first_scheduled = Update::Clock::now();
+    sequence.cached_tokens = sequence.computed;
+    totals_.prefix_queried_tokens += plan_.prefix_caching ? sequence.prompt_length() : 0;
+    totals_.prefix_hit_tokens += sequence.computed;
+  }
+  running_.insert(waiting_.extract(waiting_.begin()));
+  return true;
+}
+
+Work Scheduler::take_rows(const std::shared_ptr<Sequence>& sequence, Budget& budget, int kept_for_others) {
+  Sequence& s = *sequence;
+  Work work{.sequence = sequence, .first_position = s.computed};
+  const int rows = std::min(s.length() - s.computed, budget.rows - kept_for_others);
+  work.prompt_rows = std::clamp(s.prompt_length() - s.computed, 0, rows);
+  work.generated_rows = std::min(rows - work.prompt_rows, budget.generated_rows - kept_for_others);
+  budget.rows -= work.prompt_rows + work.generated_rows;
+  budget.generated_rows -= work.generated_rows;
+  s.computed += work.prompt_rows + work.generated_rows;
+
+  work.first_scored = s.scored;
+  work.scored_rows = std::max(0, std::min(s.computed, s.score_end()) - s.scored);
+  s.scored += work.scored_rows;
+
+  work.completes = s.computed == s.length();
+  work.draws = work.completes && s.request.max_tokens > 0;
+  if (work.draws) {
+    work.first_draw = !std::exchange(s.has_drawn_in_seat, true);
+    ++s.unseen;
+  }
+  // Published before it is computed: whoever shares it runs in this step or a later one.
+  if (plan_.prefix_caching) {
+    const int shareable = plan_.reuse_generated_kv ? static_cast<int>(s.tokens.size()) : s.prompt_length();
+    pool_.publish(s.pages, std::span(s.tokens).first(std::min(s.computed, shareable)));
+  }
+  return work;
+}
+
+void Scheduler::commit(const Step& step, std::span<ScoredToken> results, News& news) {
+  for (const Work& work : step) {
+    const size_t count = work.scored_rows + (work.draws ? 1 : 0);
+    if (!work.sequence->finished) commit(work, results.first(count), news);
+    results = results.subspan(count);
+  }
+}
+
+void Scheduler::commit(const Work& work, std::span<ScoredToken> results, News& news) {
+  Sequence& s = *work.sequence;
+  if (std::ranges::any_of(results, [](const ScoredToken& result) { return result.token < 0; })) {
+    return end(
+        work.sequence,
+        {.finish = Finish::kError, .error = "the model's logits are not finite; its weights may be damaged"},
+        news);
+  }
+  std::ranges::move(results.first(work.scored_rows), std::back_inserter(s.prompt_scores));
+  if (!work.completes) return;
+
+  Update update{.prompt_scores = std::exchange(s.prompt_scores, {}), .finish = Finish::kLength};
+  if (work.draws) {
+    --s.unseen;
+    s.tokens.push_back(results.back().token);
+    update.finish = finish_after(s, results.back().token);
+    update.tokens.push_back(std::move(results.back()));
+  }
+  if (update.finish) {
+    end(work.sequence, std::move(update), news);
+  } else {
+    tell(work.sequence, std::move(update), news);
+  }
+}
+
+void Scheduler::vacate(Sequence& sequence) {
+  pool_.release(sequence.pages);
+  if (sequence.seat) free_seats_.push_back(*std::exchange(sequence.seat, std::nullopt));
+  sequence.has_drawn_in_seat = false;
+  sequence.computed = 0;
+}
+
+void Scheduler::end(const std::shared_ptr<Sequence>& sequence, Update update, News& news) {
+  tell(sequence, std::move(update), news);
+  Sequence& s = *sequence;  // `news` keeps it alive, though `sequence` may be one of the entries erased here
+  s.finished = true;
+  vacate(s);
+  waiting_.erase(place_of(s));
+  running_.erase(place_of(s));
+  by_id_.erase(s.id);
+}
+
+}  // namespace baleen

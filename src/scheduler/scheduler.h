@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "plan/plan.h"
+#include "request/service.h"
+#include "scheduler/sequence.h"
+
+namespace baleen {
+
+// Decides what each step holds, and who has which pages. It has no device code and no threads.
+//
+// Requests go in order of priority, then of arrival. One is admitted when a seat and pages for all its known
+// tokens are free. When a running request cannot grow, the last in order gives up its pages and waits to be
+// recomputed; the first can always finish, because the pool holds a whole context.
+//
+// A step may be scheduled while the one before it is still running, and pages and seats are handed on as soon
+// as they are released. That is safe because the device runs steps in order.
+class Scheduler {
+ public:
+  // An update, and who is to hear of it.
+  using News = std::vector<std::pair<std::shared_ptr<Sequence>, Update>>;
+
+  explicit Scheduler(const Plan& plan);
+
+  void add(std::shared_ptr<Sequence> sequence);
+  // Both ignore requests that have already finished.
+  void cancel(RequestId id, News& news);
+  void end_all(Finish finish, const std::string& error, News& news);
+  void flush_prefix_cache() { pool_.forget_prefixes(); }
+
+  bool idle() const { return by_id_.empty(); }
+  // Leaves `failure` unset.
+  ServiceStats stats() const;
+
+  // At most one earlier step may be uncommitted. The step is empty if nothing can run until that one is
+  // committed.
+  Step schedule();
+  // `results` has, for each Work in turn, its scored rows and then its draw. A negative token means that the
+  // logits were not finite.
+  void commit(const Step& step, std::span<ScoredToken> results, News& news);
+
+ private:
+  using Queue = std::map<std::pair<int64_t, RequestId>, std::shared_ptr<Sequence>>;
+  struct Budget {
+    int rows;
+    int generated_rows;
+  };
+
+  static Queue::key_type place_of(const Sequence& sequence) {
+    return {sequence.request.priority, sequence.id};
+  }
+  bool make_room(Sequence& sequence);
+  bool admit_next();
+  Work take_rows(const std::shared_ptr<Sequence>& sequence, Budget& budget, int kept_for_others);
+  void commit(const Work& work, std::span<ScoredToken> results, News& news);
+  void vacate(Sequence& sequence);
+  void end(const std::shared_ptr<Sequence>& sequence, Update update, News& news);
+
+  StepPlan plan_;
+  PagePool pool_;
+  std::vector<SeatId> free_seats_;
+  Queue waiting_;
+  Queue running_;
+  std::unordered_map<RequestId, std::shared_ptr<Sequence>> by_id_;
+  ServiceStats totals_;
+};
+
+}  // namespace baleen

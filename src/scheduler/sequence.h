@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "cache/page_pool.h"
+#include "request/request.h"
+
+namespace baleen {
+
+// A request on its way through the engine. The counts run ahead of the device: they include steps that have
+// been scheduled and have not finished.
+struct Sequence {
+  Sequence(RequestId request_id, Request asked, Listener on_update)
+      : id(request_id), request(std::move(asked)), listener(std::move(on_update)), tokens(request.prompt) {}
+
+  RequestId id;
+  Request request;
+  Listener listener;
+
+  std::vector<TokenId> tokens;  // the prompt, then the generated tokens that the host has seen
+  int unseen = 0;               // tokens that the device is drawing
+  int computed = 0;             // positions whose KV is in `pages`
+  int scored = 0;               // prompt positions whose next token has been scored
+  std::vector<ScoredToken> prompt_scores;
+  bool finished = false;
+
+  // Only while running.
+  PageList pages;
+  std::optional<SeatId> seat;
+  bool has_drawn_in_seat = false;
+
+  int cached_tokens = 0;
+  std::optional<Update::Clock::time_point> first_scheduled;
+
+  int prompt_length() const { return static_cast<int>(request.prompt.size()); }
+  int length() const { return static_cast<int>(tokens.size()) + unseen; }
+  int generated() const { return length() - prompt_length(); }
+  // Whether more must be scheduled. The last token drawn is never itself computed.
+  bool needs_rows() const {
+    return computed < length() && (generated() == 0 || generated() < request.max_tokens);
+  }
+  // Prompt positions before this are to be scored.
+  int score_end() const { return request.prompt_logprobs ? prompt_length() - 1 : 0; }
+};
+
+// One request's part in a step: consecutive positions, first those in the prompt and then the generated ones.
+struct Work {
+  std::shared_ptr<Sequence> sequence;
+  int first_position = 0;
+  int prompt_rows = 0;
+  int generated_rows = 0;
+  int first_scored =
+      0;  // positions [first_scored, first_scored + scored_rows) score the prompt token after them
+  int scored_rows = 0;
+  bool completes = false;   // the last row is the sequence's last
+  bool draws = false;       // and a token is drawn from it
+  bool first_draw = false;  // in this seat, whose state is therefore stale
+};
+
+using Step = std::vector<Work>;
+
+}  // namespace baleen

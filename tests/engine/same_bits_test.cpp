@@ -1,0 +1,129 @@
+// The promise: a request's tokens and log-probabilities do not depend on how it came to be computed.
+
+#include <gtest/gtest.h>
+
+#include "checkpoint/checkpoints.h"
+#include "checkpoint/stores.h"
+#include "engine/engine.h"
+#include "engine/lagging_backend.h"
+#include "request/complete.h"
+#include "support/backends.h"
+#include "support/random.h"
+
+namespace baleen::test {
+namespace {
+
+constexpr int kCrowd = 33;
+constexpr int kFew = 6;
+
+// Between them these use every way of sampling. The first few are long enough to cross attention's tiles.
+std::vector<Request> make_requests(int count, int vocabulary) {
+  constexpr int kLengths[] = {270, 1, 61, 130, 17, 64};
+  Random random(7);
+  std::vector<Request> requests;
+  for (int i = 0; i < count; ++i) {
+    Request request{.sampling = {.seed = random.bits()}, .max_tokens = 10 + random.below(12), .logprobs = 3};
+    request.prompt.resize(i < kFew ? kLengths[i] : 1 + random.below(24));
+    for (TokenId& token : request.prompt) token = random.below(vocabulary);
+    SamplingParams& sampling = request.sampling;
+    if (i % 6 == 0) sampling.temperature = 0;
+    if (i % 6 == 1)
+      sampling = {.temperature = 1.5F, .top_k = 40, .top_p = 0.9F, .min_p = 0.001F, .seed = sampling.seed};
+    if (i % 6 == 2 || i % 6 == 4) {
+      sampling = {
+          .repetition_penalty = 1.5F, .frequency_penalty = -2, .presence_penalty = -2, .seed = sampling.seed};
+    }
+    if (i % 6 == 3) request.prompt_logprobs = 2;
+    if (i % 6 == 5) {
+      sampling.logit_bias = {{5, 100.0F}, {6, 3.0F}};
+      request.stop_tokens = {5};
+      request.min_tokens = 7;
+    }
+    requests.push_back(std::move(request));
+  }
+  return requests;
+}
+
+class SameBits : public BackendTest {
+ protected:
+  void check(std::string_view model, ActivationMode activations = ActivationMode::kBf16) {
+    config_ = tiny_config(model);
+    weights_ = make_dummy_weights(config_, 3);
+    const EngineOptions plain{.activations = activations,
+                              .max_num_seqs = 40,
+                              .max_num_batched_tokens = 1024,
+                              .kv_cache_tokens = 4096,
+                              .prefix_caching = false,
+                              .overlap_scheduling = false,
+                              .graphs = false};
+    requests_ = make_requests(kCrowd, config_.vocabulary);
+    {
+      const auto engine = start(backend(), plain);
+      for (const Request& request : requests_) alone_.push_back(complete(*engine, {request})[0]);
+      expect_same("among 32 others", *engine, kCrowd);
+    }
+    expect_same("on another thread count", *start(twin(), plain), kFew);
+
+    EngineOptions options = plain;
+    options.prefix_caching = options.overlap_scheduling = options.graphs = true;
+    // The CPU has no graphs and runs each step at once, so it is made to lag.
+    Lag lag;
+    const auto lagging =
+        backend().traits().graphs ? nullptr : make_lagging_backend(make_backend(GetParam()), lag);
+    Backend& device = lagging ? *lagging : backend();
+    {
+      const auto engine = start(device, options);
+      expect_same("with graphs and overlap", *engine, kCrowd);
+      EXPECT_TRUE(!lagging || (lag.replays > 0 && lag.most_steps_ahead == 2));
+      EXPECT_EQ(expect_same("after a prefix hit", *engine, kFew)[0].cached_tokens, 256);
+    }
+    for (const auto& [chunk, page_size] : {std::pair{1, 256}, {7, 1}, {50, 3}, {128, 64}}) {
+      options.max_num_batched_tokens = chunk;
+      options.page_size = page_size;
+      expect_same(fmt::format("in chunks of {} with pages of {}", chunk, page_size), *start(device, options),
+                  kFew);
+    }
+    for (const bool prefix_caching : {false, true}) {
+      options.prefix_caching = prefix_caching;
+      options.page_size = 2;
+      options.kv_cache_tokens = 300;
+      const auto engine = start(device, options);
+      expect_same("after preemption", *engine, kCrowd);
+      EXPECT_GT(engine->stats().preemptions, 3);
+    }
+  }
+
+ private:
+  std::unique_ptr<Engine> start(Backend& device, const EngineOptions& options) {
+    return start_engine(device, config_, *weights_, options);
+  }
+
+  std::vector<Update> expect_same(const std::string& how, Engine& engine, int count) {
+    std::vector<Update> results = complete(engine, {requests_.begin(), requests_.begin() + count});
+    for (int i = 0; i < count; ++i) {
+      const auto [got, wanted] = std::ranges::mismatch(results[i].tokens, alone_[i].tokens);
+      EXPECT_TRUE(got == results[i].tokens.end() && wanted == alone_[i].tokens.end())
+          << how << ", request " << i << " differs from token " << got - results[i].tokens.begin();
+      EXPECT_TRUE(results[i].prompt_scores == alone_[i].prompt_scores)
+          << how << ", request " << i << "'s prompt differs";
+    }
+    EXPECT_EQ(engine.stats().used_pages, 0) << how;
+    return results;
+  }
+
+  ModelConfig config_;
+  std::unique_ptr<WeightStore> weights_;
+  std::vector<Request> requests_;
+  std::vector<Update> alone_;
+};
+
+TEST_P(SameBits, DeepseekV2Lite) { check("v2_lite"); }
+TEST_P(SameBits, DeepseekV3WithFp8Weights) { check("v3_fp8"); }
+TEST_P(SameBits, DeepseekV3WithFp8Activations) { check("v3_fp8", ActivationMode::kFp8); }
+TEST_P(SameBits, GraniteMoe) { check("granite"); }
+TEST_P(SameBits, Llama) { check("llama_f16"); }
+
+BALEEN_ON_TUNED_BACKENDS(SameBits);
+
+}  // namespace
+}  // namespace baleen::test

@@ -1,0 +1,33 @@
+#pragma once
+
+// Ways to plant a fault under an engine without touching its code.
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "checkpoint/weight_store.h"
+#include "ops/backend.h"
+
+namespace baleen::test {
+
+// Stands in for Stream::route, and may use the stream's own.
+using RouteHook = std::function<void(Stream& stream, const RouteArgs& args)>;
+std::unique_ptr<Backend> with_route_hook(std::unique_ptr<Backend> backend, RouteHook hook);
+
+// A weight in F32, before its scales are applied.
+struct OpenWeight {
+  std::string name;
+  WeightShape shape;  // as stored
+  std::vector<float> values;
+  std::vector<float> scales;  // FP8 only; an edit that applies them itself empties this
+
+  float& at(int row, int col) { return values[static_cast<size_t>(row) * shape.cols + col]; }
+};
+
+// Serves every weight of `store` in F32, after `edit` has had it.
+using WeightEdit = std::function<void(OpenWeight&)>;
+std::unique_ptr<WeightStore> with_edit(std::unique_ptr<WeightStore> store, WeightEdit edit);
+
+}  // namespace baleen::test

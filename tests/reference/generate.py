@@ -1,0 +1,148 @@
+"""Writes expected/NAME.txt: what transformers, in fp32, makes of each checkpoint.
+
+    pip install -r tests/reference/requirements.txt
+    python tests/reference/generate.py [NAME ...]
+
+Run it from the project's root, after a build: build/bin/write_checkpoint writes the small checkpoints, so
+their weights are the ones that the tests make. Run it again when a config under models/ or the dummy weights
+change.
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import tempfile
+from pathlib import Path
+
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+HERE = Path(__file__).parent
+FORMAT = 1
+SEED = 1
+SHARDS = 3
+PROMPT_TOKENS = 160  # more than one tile of any attention kernel
+GENERATED_TOKENS = 32
+ALTERNATIVES = 3
+FP8_BLOCK = 128
+
+REAL_MODELS = {
+    "granite_real": ("ibm-granite/granite-3.1-1b-a400m-instruct", "0da7a48b0276d500ce5922fd2b33944091fc6c09"),
+    "smollm2_real": ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"),
+}
+PASSAGE = (
+    "A baleen whale has no teeth. It takes in a mouthful of sea water, closes its jaws and pushes the water "
+    "out through rows of bristled plates, which hold back krill and small fish. A large one may strain 4,000 "
+    "kilograms of food in a summer's day and then eat almost nothing all winter.\n\n"
+    "def daily_intake(mass_kg, share=0.04):\n    return mass_kg * share\n\n"
+    "Les baleines migrent chaque année vers des eaux plus chaudes.\n\n"
+    "Question: Why might filtering be a better way for a very large animal to feed than hunting?\n"
+    "Answer: There are three main reasons. First,"
+)
+
+
+def dequantize(weight: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+    """Indexes the scales by row and column. transformers infers a block size, wrongly for partial blocks."""
+    rows, cols = (torch.arange(size) // FP8_BLOCK for size in weight.shape)
+    return weight.float() * scales[rows[:, None], cols[None, :]]
+
+
+def widen_fp8_checkpoint(folder: Path) -> None:
+    """Rewrites a block-FP8 checkpoint in place as a plain one of the same values."""
+    config = json.loads((folder / "config.json").read_text())
+    if config.pop("quantization_config", None) is None:
+        return
+    tensors = {}
+    for shard in sorted(folder.glob("*.safetensors")):
+        tensors.update({name: tensor.clone() for name, tensor in load_file(shard).items()})
+        shard.unlink()
+    for name in [name for name, tensor in tensors.items() if tensor.dtype == torch.float8_e4m3fn]:
+        tensors[name] = dequantize(tensors[name], tensors.pop(name + "_scale_inv"))
+    (folder / "model.safetensors.index.json").unlink()
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def load(source: str, revision: str | None = None) -> torch.nn.Module:
+    """Fails unless transformers and the checkpoint agree on every tensor but a draft layer's."""
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        source,
+        revision=revision,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
+    )
+    draft = f"model.layers.{model.config.num_hidden_layers}."
+    unused = [name for name in report["unexpected_keys"] if not name.startswith(draft)]
+    if wrong := [*report["missing_keys"], *report["mismatched_keys"], *unused]:
+        raise SystemExit(f"transformers reads {source} differently: {wrong}")
+    return model.eval()
+
+
+def continue_greedily(model: torch.nn.Module, prompt: list[int]) -> list[int]:
+    tokens, fresh, cache = list(prompt), prompt, None
+    for _ in range(GENERATED_TOKENS):
+        output = model(torch.tensor([fresh]), past_key_values=cache, use_cache=True, logits_to_keep=1)
+        fresh, cache = [int(output.logits[0, -1].argmax())], output.past_key_values
+        tokens += fresh
+    return tokens
+
+
+def describe(model: torch.nn.Module, prompt: list[int], origin: list[str]) -> str:
+    """The text of an expected file, which expected.cpp reads."""
+    with torch.no_grad():
+        tokens = continue_greedily(model, prompt)
+        logprobs = model(torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(-1)
+    lines = [
+        f"# Made by generate.py with transformers {transformers.__version__} in fp32.",
+        f"# A row is a token, then the {ALTERNATIVES} likeliest in its place, with log-probabilities.",
+        f"format {FORMAT}",
+        *origin,
+        f"prompt_tokens {len(prompt)}",
+        f"first_token {tokens[0]}",
+    ]
+    for token, row in zip(tokens[1:], logprobs[:-1], strict=True):
+        listed = [token, *row.topk(ALTERNATIVES).indices.tolist()]
+        lines.append(" ".join(f"{each} {float(row[each]):.5f}" for each in listed))
+    return "\n".join(lines) + "\n"
+
+
+def describe_tiny(name: str, writer: Path) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        config = HERE / "models" / name / "config.json"
+        subprocess.run([writer, config, folder, str(SEED), str(SHARDS)], check=True)
+        widen_fp8_checkpoint(Path(folder))
+        model = load(folder)
+        draw = random.Random(name)
+        prompt = [int(draw.random() * model.config.vocab_size) for _ in range(PROMPT_TOKENS)]
+        return describe(model, prompt, [f"model {name}", f"seed {SEED}"])
+
+
+def describe_real(model: str, revision: str) -> str:
+    prompt = transformers.AutoTokenizer.from_pretrained(model, revision=revision).encode(PASSAGE)
+    return describe(load(model, revision), prompt, [f"model {model}", f"revision {revision}"])
+
+
+def main() -> None:
+    known = sorted(path.name for path in (HERE / "models").iterdir()) + list(REAL_MODELS)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {' '.join(known)}")
+    parser.add_argument("--writer", type=Path, default=Path("build/bin/write_checkpoint"))
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(known):
+        parser.error(f"unknown: {' '.join(sorted(unknown))}")
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    for name in args.names or known:
+        text = describe_real(*REAL_MODELS[name]) if name in REAL_MODELS else describe_tiny(name, args.writer)
+        path = HERE / "expected" / f"{name}.txt"
+        path.write_text(text)
+        print(path)
+
+
+if __name__ == "__main__":
+    main()
