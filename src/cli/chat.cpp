@@ -1,0 +1,36 @@
+#include "cli/chat/conversation.h"
+#include "cli/commands.h"
+
+namespace baleen {
+namespace {
+
+void chat_with(const std::unique_ptr<Responder>& responder, const ChatOptions& options) {
+  StandardTerminal terminal;
+  converse(*responder, terminal, options.system);
+}
+
+}  // namespace
+
+void run_chat(Settings settings, const Log& /*log*/) {
+  if (!settings.chat.url.empty()) {
+    if (!settings.load_flags.empty()) {
+      throw UsageError(fmt::format("{} is for loading a model, and with --url the server has done that",
+                                   settings.load_flags[0]));
+    }
+    const std::string key = settings.server.api_keys.empty() ? "" : settings.server.api_keys[0];
+    return chat_with(make_remote_responder(settings.chat, settings.model.model, key), settings.chat);
+  }
+  // One request runs at a time, and workspace and graphs need be no larger.
+  if (!settings.model.engine.max_num_seqs) settings.model.engine.max_num_seqs = 1;
+  settings.chat.seed = settings.model.seed;
+  // A log writes in the background. This one is closed, and so written out, before the first prompt.
+  std::optional<Log> log(settings.log);
+  const PreparedModel prepared = prepare_model(settings.model, settings.text, *log);
+  require(!prepared.prompt_encoder->chat_template().empty(),
+          "{} has no chat template; give one with --chat-template", prepared.name);
+  const std::unique_ptr<Engine> engine = load_engine(prepared, *log);
+  log.reset();
+  chat_with(make_local_responder(served_model(prepared, *engine), settings.chat), settings.chat);
+}
+
+}  // namespace baleen

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/flags.h"
+
+namespace baleen {
+
+struct Command {
+  std::string_view name;  // one word or two
+  std::string_view summary;
+  std::vector<FlagGroup> groups;
+  void (*run)(Settings settings, const Log& log);
+};
+
+// Reads what follows the command's name, then `environment`, whose entries are NAME=VALUE. A flag given twice
+// keeps its last value, except that lists and JSON objects add up. Throws Error.
+Settings parse_settings(const Command& command, std::span<const std::string> words,
+                        std::span<const std::string> environment = {});
+
+std::string help_text(const Command& command);
+
+// "; did you mean X?" for the nearest candidate, or nothing if none is near.
+std::string suggestion(std::string_view word, std::span<const std::string> candidates);
+
+}  // namespace baleen

@@ -1,0 +1,100 @@
+#include "cli/commands.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "engine/build_name.h"
+
+namespace baleen {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kMisused = 2;
+
+std::vector<FlagGroup> with_model_flags(std::vector<FlagGroup> groups) {
+  std::ranges::move(model_flags(), std::back_inserter(groups));
+  groups.push_back(general_flags());
+  return groups;
+}
+
+std::string overview(const std::vector<Command>& commands) {
+  std::string text = "Usage: baleen COMMAND [MODEL] [FLAGS]\n\n";
+  for (const Command& command : commands) text += fmt::format("  {:<13}{}\n", command.name, command.summary);
+  return text +
+         "\n`baleen COMMAND --help` lists a command's flags, and `baleen --version` prints the version.\n";
+}
+
+bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
+
+int report(int status, std::string_view message) {
+  // A full pipe that nobody reads must not keep a failed server from exiting.
+  pollfd ready{.fd = STDERR_FILENO, .events = POLLOUT};
+  if (poll(&ready, 1, 1000) != 0) std::fputs(fmt::format("baleen: {}\n", message).c_str(), stderr);
+  return status;
+}
+
+int run_command(const Command& command, std::span<const std::string> words,
+                std::span<const std::string> environment) {
+  if (std::ranges::any_of(words, asks_for_help)) {
+    fmt::print("{}", help_text(command));
+    return 0;
+  }
+  Settings settings;
+  try {
+    settings = parse_settings(command, words, environment);
+  } catch (const Error& error) {
+    return report(kMisused, fmt::format("{}\nSee `baleen {} --help`.", error.what(), command.name));
+  }
+  try {
+    const Log log(settings.log);
+    for (const std::string& note : settings.notes) log.info("{}", note);
+    command.run(settings, log);
+    require(std::fflush(stdout) == 0 && std::ferror(stdout) == 0, "cannot write to standard output");
+    return 0;
+  } catch (const std::exception& error) {
+    const int status = dynamic_cast<const UsageError*>(&error) != nullptr ? kMisused : kFailed;
+    if (!settings.log.json) return report(status, error.what());
+    Log({.json = true}).error("{}", error.what());
+    return status;
+  }
+}
+
+}  // namespace
+
+std::vector<Command> all_commands() {
+  return {
+      {"serve", "Serve a model through the OpenAI API", with_model_flags({server_flags(), text_flags()}),
+       run_serve},
+      {"chat", "Talk to a model in the terminal", with_model_flags({chat_flags(), text_flags()}), run_chat},
+      {"bench model", "Time prefill and decode beside the device's bound", with_model_flags({bench_flags()}),
+       run_bench_model},
+  };
+}
+
+int run_program(std::span<const std::string> words, std::span<const std::string> environment) {
+  const std::vector<Command> commands = all_commands();
+  if (words.empty()) return report(kMisused, "no command was given\n" + overview(commands));
+  if (words[0] == "--version" || words[0] == "-v") {
+    fmt::print("baleen {}\n", build_name());
+    return 0;
+  }
+  std::vector<std::string> names;
+  for (const Command& command : commands) {
+    const size_t length = command.name.find(' ') == std::string_view::npos ? 1 : 2;
+    if (words.size() >= length && command.name == (length == 1 ? words[0] : words[0] + " " + words[1])) {
+      return run_command(command, words.subspan(length), environment);
+    }
+    names.emplace_back(command.name);
+  }
+  if (words[0] == "help" || asks_for_help(words[0]) || (words[0] == "bench" && asks_for_help(words.back()))) {
+    fmt::print("{}", overview(commands));
+    return 0;
+  }
+  const std::string hint = words[0] == "bench" ? "; did you mean bench model?" : suggestion(words[0], names);
+  return report(kMisused, fmt::format("unknown command {:.80?}{}\n{}", words[0], hint, overview(commands)));
+}
+
+}  // namespace baleen

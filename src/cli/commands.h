@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+
+namespace baleen {
+
+std::vector<Command> all_commands();
+
+// The whole program. Returns the exit status: 0, 1 for a failure, or 2 for a fault in the command line.
+int run_program(std::span<const std::string> words, std::span<const std::string> environment);
+
+void run_serve(Settings settings, const Log& log);
+void run_chat(Settings settings, const Log& log);
+void run_bench_model(Settings settings, const Log& log);
+
+}  // namespace baleen

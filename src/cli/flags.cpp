@@ -1,0 +1,158 @@
+#include "cli/flags.h"
+
+#include <algorithm>
+
+namespace baleen {
+
+std::vector<std::string_view> Flag::spellings() const {
+  std::vector<std::string_view> all;
+  for (size_t begin = 0; begin < names.size(); begin += all.back().size() + 1) {
+    all.push_back(names.substr(begin, names.find(' ', begin) - begin));
+  }
+  return all;
+}
+
+void note_no_effect(const Argument& argument, Settings& settings, std::string_view why) {
+  settings.notes.push_back(fmt::format("{} has no effect here: {}", argument.name, why));
+}
+
+Flag no_effect(std::string_view names, std::string_view value, std::string_view why) {
+  return {names, value, why, [why](const Argument& a, Settings& s) { note_no_effect(a, s, why); },
+          Flag::Status::kNoEffect};
+}
+
+Flag refused(std::string_view names, std::string_view value, std::string_view why,
+             std::string_view harmless) {
+  const auto apply = [=](const Argument& a, Settings& /*settings*/) {
+    if (value.empty() ? a.on() : !a.is({harmless})) a.refuse(why);
+  };
+  return {names, value, why, apply, Flag::Status::kRefused};
+}
+
+FlagGroup general_flags() {
+  return {"General",
+          {
+              // The parser itself reads the file.
+              {"--config", "FILE", "Read flags from a YAML mapping; the command line overrides it",
+               [](auto&, auto&) {}},
+              {"--log-level", "LEVEL", "debug, info (default), warning or error",
+               [](auto& a, auto& s) { s.log.level = parse_log_level(a.text()); }},
+              {"--log-format", "FORMAT", "text (default), or json for one object a line",
+               [](auto& a, auto& s) { s.log.json = a.choice({"text", "json"}) == 1; }},
+          }};
+}
+
+FlagGroup server_flags() {
+  constexpr std::string_view kAlwaysOn = "this is always on";
+  constexpr std::string_view kOneLog = "there is one log, which --log-level controls";
+  const auto words = [](const Argument& a) {
+    if (a.values.empty() || std::ranges::count(a.values, "") > 0)
+      throw UsageError(a.name + " cannot be empty");
+    return a.values;
+  };
+  return {
+      "Server",
+      {
+          {"--host", "ADDRESS", "Listen here (default 127.0.0.1; 0.0.0.0 for every interface)",
+           [](auto& a, auto& s) { s.server.host = a.text(); }},
+          {"--port", "N", "Default 8000; 0 takes any free port",
+           [](auto& a, auto& s) { s.server.port = a.integer(0, 65535); }},
+          {"--served-model-name", "NAME...", "What clients call the model (default: MODEL as given)",
+           [=](auto& a, auto& s) { s.served_names = words(a); }},
+          {"--api-key", "KEY...", "Require one of these bearer keys (also BALEEN_API_KEY or VLLM_API_KEY)",
+           [=](auto& a, auto& s) { s.server.api_keys = words(a); }},
+          {"--admin-api-key", "KEY",
+           "The key for routes that change the server (also BALEEN_ADMIN_API_KEY); without one, loopback "
+           "clients may use them",
+           [](auto& a, auto& s) { s.server.admin_api_key = a.text(); }},
+          {"--max-waiting-requests --max-queued-requests", "N",
+           "Turn requests away when this many wait (default 4096)",
+           [](auto& a, auto& s) { s.model.engine.max_waiting_requests = a.integer(1); }},
+          {"--max-request-bytes", "SIZE", "The largest request body (default 32MiB)",
+           [](auto& a, auto& s) {
+             s.server.limits.body_bytes = a.size(1, s.server.limits.all_bodies_bytes);
+           }},
+          {"--shutdown-timeout", "SECONDS", "How long requests may take to finish after SIGTERM (default 30)",
+           [](auto& a, auto& s) {
+             s.server.drain_time = std::chrono::milliseconds(static_cast<int64_t>(1000 * a.real(0, 86400)));
+           }},
+          {"--skip-tokenizer-init", "", "Load no tokenizer: prompts and answers are token ids",
+           [](auto& a, auto& s) { s.text.enabled = !a.on(); }},
+          no_effect("--enable-metrics", "", kAlwaysOn),
+          no_effect("--enable-cache-report --enable-prompt-tokens-details", "", kAlwaysOn),
+          no_effect("--enable-tokenizer-info-endpoint", "", kAlwaysOn),
+          no_effect("--enable-log-requests --log-requests", "", kOneLog),
+          no_effect("--disable-log-requests", "", kOneLog),
+          no_effect("--disable-log-stats", "", kOneLog),
+          no_effect("--disable-uvicorn-access-log", "", kOneLog),
+          no_effect("--uvicorn-log-level --log-level-http", "LEVEL", kOneLog),
+          no_effect("--api-server-count -asc", "N", "one process serves every connection"),
+          refused("--kv-events-config", "JSON", "cache events are not published"),
+      }};
+}
+
+FlagGroup text_flags() {
+  constexpr std::string_view kNoParsers = "tool calls and reasoning are not parsed out of answers";
+  return {
+      "Text",
+      {
+          {"--tokenizer --tokenizer-path", "NAME", "Take the tokenizer from this folder or hub name",
+           [](auto& a, auto& s) { s.text.tokenizer = a.text(); }},
+          {"--tokenizer-mode", "MODE", "auto, which reads tokenizer.json",
+           [](auto& a, auto&) {
+             if (!a.is({"auto", "hf"})) a.refuse("prompts are made by tokenizer.json and a Jinja template");
+           }},
+          {"--chat-template", "FILE", "A Jinja file, or the template itself, in place of the model's",
+           [](auto& a, auto& s) { s.text.prompt.chat_template = a.text(); }},
+          {"--default-chat-template-kwargs", "JSON", "Template variables, which a request may override",
+           [](auto& a, auto& s) { s.text.prompt.default_arguments = a.text(); }},
+          {"--generation-config --sampling-defaults", "SOURCE",
+           "Sampling defaults: auto or model (default) for generation_config.json's, vllm or openai for none",
+           [](auto& a, auto& s) {
+             s.text.model_sampling = a.choice({"auto", "model", "vllm", "openai"}) < 2;
+           }},
+          {"--override-generation-config", "JSON",
+           "Sampling defaults of your own, such as {\"temperature\": 0.6}",
+           [](auto& a, auto& s) { s.text.generation_overrides = a.text(); }},
+          refused("--enable-auto-tool-choice", "", kNoParsers),
+          refused("--tool-call-parser", "NAME", kNoParsers),
+          refused("--reasoning-parser", "NAME", kNoParsers),
+      },
+      true};
+}
+
+FlagGroup chat_flags() {
+  return {"Chat",
+          {
+              {"--url", "URL", "Talk to the server at this address, and load nothing",
+               [](auto& a, auto& s) { s.chat.url = a.text(); }},
+              {"--api-key", "KEY", "The server's key (also BALEEN_API_KEY or VLLM_API_KEY)",
+               [](auto& a, auto& s) { s.server.api_keys = {a.text()}; }},
+              {"--system --system-prompt", "TEXT", "The system message",
+               [](auto& a, auto& s) { s.chat.system = a.text(); }},
+              {"--max-tokens", "N", "The longest answer (default: what the context has left)",
+               [](auto& a, auto& s) { s.chat.max_tokens = a.integer(1); }},
+              {"--temperature", "T", "0 always takes the likeliest token (default: the model's own, or 1)",
+               [](auto& a, auto& s) { s.chat.temperature = static_cast<float>(a.real(0, 2)); }},
+          }};
+}
+
+FlagGroup bench_flags() {
+  return {"Benchmark",
+          {
+              {"--prefill-tokens", "N",
+               "The prefill prompt's length (default 2048, or 512 on the CPU; 0 skips prefill)",
+               [](auto& a, auto& s) { s.bench.prefill_tokens = a.integer(0); }},
+              {"--batch-sizes", "N...", "Decode at each of these (default 1 32)",
+               [](auto& a, auto& s) { s.bench.batches = a.integers(1); }},
+              {"--prompt-tokens", "N", "Each prompt's length before decoding (default 128)",
+               [](auto& a, auto& s) { s.bench.prompt_tokens = a.integer(1); }},
+              {"--decode-steps", "N", "Steps to time (default 128, or 16 on the CPU)",
+               [](auto& a, auto& s) { s.bench.decode_steps = a.integer(1); }},
+              {"--repeats", "N", "Report the median of this many runs (default 3)",
+               [](auto& a, auto& s) { s.bench.repeats = a.integer(1); }},
+              {"--json", "", "Print JSON in place of the table", [](auto& a, auto& s) { s.json = a.on(); }},
+          }};
+}
+
+}  // namespace baleen

@@ -1,0 +1,54 @@
+#pragma once
+
+// The option table. The parser and the help read it, and nothing else knows a flag's spelling.
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "cli/argument.h"
+#include "cli/settings.h"
+
+namespace baleen {
+
+struct Flag {
+  enum class Status : uint8_t { kHonoured, kNoEffect, kRefused };
+
+  // vLLM's first, then aliases, separated by spaces.
+  std::string_view names;
+  // What the help calls the value. Empty makes a switch, which also has a --no- form; "JSON" makes an object,
+  // which also takes dotted keys; and a name that ends in "..." makes a list.
+  std::string_view value;
+  std::string_view help;  // for a flag that is not honoured, the reason
+  std::function<void(const Argument&, Settings&)> apply;
+  Status status = Status::kHonoured;
+
+  bool is_switch() const { return value.empty(); }
+  bool is_json() const { return value == "JSON"; }
+  bool is_list() const { return value.ends_with("..."); }
+  std::vector<std::string_view> spellings() const;
+};
+
+struct FlagGroup {
+  std::string_view title;
+  std::vector<Flag> flags;
+  bool concerns_loading = false;
+};
+
+FlagGroup general_flags();  // --config and the log
+FlagGroup server_flags();
+FlagGroup chat_flags();
+FlagGroup bench_flags();
+FlagGroup text_flags();
+// For any command that loads a model: the checkpoint, the engine, and the rest of the peers' launch flags.
+std::vector<FlagGroup> model_flags();
+FlagGroup peer_flags();
+
+Flag no_effect(std::string_view names, std::string_view value, std::string_view why);
+// `harmless` is a value that asks for nothing, such as a parallel size of 1. A switch may always be off.
+Flag refused(std::string_view names, std::string_view value, std::string_view why,
+             std::string_view harmless = {});
+void note_no_effect(const Argument& argument, Settings& settings, std::string_view why);
+
+}  // namespace baleen

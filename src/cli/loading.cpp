@@ -1,0 +1,148 @@
+#include "cli/loading.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "checkpoint/hub.h"
+#include "checkpoint/stores.h"
+#include "checkpoint/tensor_table.h"
+#include "core/units.h"
+
+namespace baleen {
+namespace {
+
+void log_plan(const PreparedModel& model, const Log& log) {
+  const DeviceTraits& device = model.backend->traits();
+  const StepPlan& steps = model.plan.steps;
+  log.info("Model: {}, {} layers, {} weights, {} activations", model.config.model_type, model.config.layers,
+           name_of(model.config.block_fp8 ? DType::kFp8 : model.config.dtype),
+           name_of(steps.fp8_activations ? DType::kFp8 : device.activation_dtype));
+  log.info("Device: {} ({} kernels)", device.name, device.kernels);
+  log.info("Memory: {}", describe_memory(model.plan));
+  log.info("Limits: a context of {} tokens{}, {} requests and {} tokens in a step, {}",
+           model.plan.max_model_len,
+           model.plan.max_model_len < steps.max_context ? " (the most that the KV pool holds)" : "",
+           steps.max_running, steps.limits.rows,
+           steps.graph_sizes.empty() ? "no graphs"
+                                     : fmt::format("graphs up to {} rows", steps.graph_sizes.back()));
+}
+
+void check_quantization(const ModelOptions& options, const ModelConfig& config) {
+  require(!options.expect_fp8 || config.block_fp8,
+          "--quantization fp8 is not supported for this checkpoint, whose weights are {}: nothing is "
+          "quantized while loading",
+          name_of(config.dtype));
+}
+
+// A conversion to BF16 often keeps the config of its FP8 original.
+bool holds_fp8(const WeightStore& weights, const ModelConfig& config) {
+  return config.block_fp8 && std::ranges::any_of(tensor_table(config), [&](const TensorSpec& tensor) {
+           return tensor.dtype == DType::kFp8 && !tensor.draft && weights.open(tensor.name).shape.scaled();
+         });
+}
+
+ModelConfig read_config(const std::filesystem::path& folder, const ModelOptions& options,
+                        const TextOptions& text) {
+  ModelConfig config = load_config(folder, options.config_overrides);
+  check_quantization(options, config);
+  if (!text.model_sampling) config.sampling = {};
+  if (!text.generation_overrides.empty()) {
+    merge_generation_config(config, text.generation_overrides, "--override-generation-config");
+  }
+  return config;
+}
+
+void read_text(const std::filesystem::path& folder, const TextOptions& text, PreparedModel& model) {
+  const Tokenizer& tokenizer = model.tokenizer.emplace(Tokenizer::load(folder));
+  require(tokenizer.size() <= model.config.vocabulary,
+          "the tokenizer in {} has {} tokens and the model only {}, so they do not belong together",
+          folder.string(), tokenizer.size(), model.config.vocabulary);
+  model.prompt_encoder = make_prompt_encoder(tokenizer, text.prompt);
+  // config.json may name only the base model's end token, and not the one that ends a turn.
+  const auto eos = tokenizer.find(tokenizer.config().eos_token);
+  if (eos && std::ranges::count(model.config.end_tokens, *eos) == 0) model.config.end_tokens.push_back(*eos);
+}
+
+}  // namespace
+
+PreparedModel prepare_model(const ModelOptions& options, const TextOptions& text, const Log& log) {
+  PreparedModel model{.name = options.model.empty() ? std::string(kDefaultModel) : options.model,
+                      .seed = options.seed,
+                      .backend = open_backend(options.device, options.threads, log)};
+  HubObserver observer{
+      .log =
+          [&](HubLevel level, const std::string& line) {
+            log.write(level == HubLevel::kWarning ? LogLevel::kWarning : LogLevel::kInfo, line);
+          },
+      .terminal = stderr,
+  };
+  const bool own_tokenizer = text.tokenizer.empty() || text.tokenizer == model.name;
+  std::filesystem::path tokenizer_folder;
+  if (text.enabled && !own_tokenizer) {
+    tokenizer_folder = resolve_model(
+        {.model = text.tokenizer, .download_dir = options.download_dir, .config = false, .weights = false},
+        observer);
+  }
+  const auto read_all_but_weights = [&](const std::filesystem::path& folder) {
+    model.config = read_config(folder, options, text);
+    if (text.enabled) read_text(own_tokenizer ? folder : tokenizer_folder, text, model);
+  };
+  observer.before_weights = [&](const std::filesystem::path& folder) {
+    read_all_but_weights(folder);
+    make_plan(*model.backend, model.config, *make_dummy_weights(model.config, 0), options.engine);
+  };
+  const std::filesystem::path folder = resolve_model({.model = model.name,
+                                                      .revision = options.revision,
+                                                      .download_dir = options.download_dir,
+                                                      .tokenizer = text.enabled && own_tokenizer,
+                                                      .weights = !options.dummy_weights},
+                                                     observer);
+  read_all_but_weights(folder);
+  model.weights = options.dummy_weights ? make_dummy_weights(model.config, options.seed.value_or(0))
+                                        : open_safetensors(folder, model.config);
+  model.config.block_fp8 = holds_fp8(*model.weights, model.config);
+  check_quantization(options, model.config);
+  model.plan = make_plan(*model.backend, model.config, *model.weights, options.engine);
+  log_plan(model, log);
+  if (options.dummy_weights) {
+    log.warn("The weights are random (--load-format dummy), so the output means nothing");
+  }
+  return model;
+}
+
+std::unique_ptr<Engine> load_engine(const PreparedModel& model, const Log& log) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  Clock::time_point last_report = start;
+  const std::string total = format_bytes(model.plan.footprint.weights_bytes);
+  auto engine =
+      start_engine(*model.backend, model.config, *model.weights, model.plan, [&](size_t loaded_bytes) {
+        if (Clock::now() - last_report < std::chrono::seconds(5)) return;
+        last_report = Clock::now();
+        log.info("Loading: {} of {}", format_bytes(loaded_bytes), total);
+      });
+  log.info("Loaded {} in {:.1f} s; numerics {}", total,
+           std::chrono::duration<double>(Clock::now() - start).count(), engine->info().numerics);
+  return engine;
+}
+
+ServedModel served_model(const PreparedModel& model, Service& service) {
+  const SamplingDefaults& suggested = model.config.sampling;
+  const SamplingParams neutral;
+  return {
+      .service = service,
+      .names = {model.name},
+      .path = model.name,
+      .tokenizer = model.tokenizer ? &*model.tokenizer : nullptr,
+      .prompt_encoder = model.prompt_encoder.get(),
+      .end_tokens = model.config.end_tokens,
+      .sampling = {.temperature = suggested.temperature.value_or(neutral.temperature),
+                   .top_k = suggested.top_k.value_or(neutral.top_k),
+                   .top_p = suggested.top_p.value_or(neutral.top_p),
+                   .min_p = suggested.min_p.value_or(neutral.min_p),
+                   .repetition_penalty = suggested.repetition_penalty.value_or(neutral.repetition_penalty)},
+      .max_tokens = suggested.max_tokens,
+      .seed = model.seed};
+}
+
+}  // namespace baleen

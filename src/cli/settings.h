@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/model_bench.h"
+#include "cli/loading.h"
+#include "server/log.h"
+#include "server/server.h"
+
+namespace baleen {
+
+struct ChatOptions {
+  std::string url;  // of a server to talk to; empty to load the model here
+  std::string system;
+  std::optional<int> max_tokens;
+  std::optional<float> temperature;
+  std::optional<uint64_t> seed;
+};
+
+// Everything that flags can set. A command reads the parts whose flags it takes.
+struct Settings {
+  ModelOptions model;
+  TextOptions text;
+  ServerOptions server;
+  std::vector<std::string> served_names;
+  ChatOptions chat;
+  ModelBenchOptions bench;
+  bool json = false;
+  bool deterministic = false;
+  LogOptions log;
+
+  std::vector<std::string> notes;       // for the log: each flag that has no effect, and why
+  std::vector<std::string> load_flags;  // those given that concern loading a model, other than its name
+};
+
+}  // namespace baleen

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <random>
+#include <string>
+#include <string_view>
+
+#include "server/access.h"
+#include "server/call.h"
+#include "server/generation.h"
+
+namespace baleen {
+
+// The routes of docs/api.md, over one model.
+class Api {
+ public:
+  enum Kind : uint8_t {
+    kPlain,
+    kReadsBody,   // and so is served by a worker
+    kRoutine,     // is polled all day, and so is logged at debug level
+    kMonitoring,  // likewise, and is still served while draining
+  };
+
+  struct Route {
+    std::string_view path;     // one that ends in a slash also takes whatever follows
+    std::string_view methods;  // as in an Allow header
+    Access access;
+    void (Api::*serve)(const http::Request&, Call&);
+    Kind kind = kPlain;
+
+    bool allows(std::string_view method) const;
+  };
+
+  static const Route* find_route(std::string_view path);
+
+  // The network's thread must stop before this goes.
+  Api(const ServedModel& model, std::function<void(Task)> post_to_network);
+
+  // On the network's thread. Returns quickly; the call is answered then or later.
+  void serve(const Route& route, http::Request request, Call call);
+  void fail_all(const ApiError& error) { generations_.fail_all(error); }
+
+ private:
+  void dispatch(const Route& route, const http::Request& request, Call& call);
+  uint64_t next_seed();
+
+  template <Job (*read)(const Body&, const ServedModel&, const Ticket&)>
+  void generate(const http::Request& request, Call& call);
+  template <std::string (*answer)(const Body&, const ServedModel&)>
+  void convert(const http::Request& request, Call& call);
+  template <std::string (*answer)(const ServedModel&)>
+  void describe(const http::Request& request, Call& call);
+  void health(const http::Request& request, Call& call);
+  void health_generate(const http::Request& request, Call& call);
+  void metrics(const http::Request& request, Call& call);
+  void loads(const http::Request& request, Call& call);
+  void models(const http::Request& request, Call& call);
+  void one_model(const http::Request& request, Call& call);
+  void flush_cache(const http::Request& request, Call& call);
+  void abort_request(const http::Request& request, Call& call);
+
+  const ServedModel& model_;
+  int64_t created_;
+  std::mutex seeds_mutex_;
+  std::mt19937_64 seeds_;
+  Metrics metrics_;
+  Generations generations_;
+  // Two queues, so that ordinary requests never wait behind huge ones.
+  Workers small_bodies_{2};
+  Workers large_bodies_{2};
+};
+
+}  // namespace baleen

@@ -1,0 +1,101 @@
+#include "server/choice.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "text/utf8.h"
+
+namespace baleen {
+
+std::string_view to_string(Ending ending) {
+  return ending == Ending::kStop ? "stop" : ending == Ending::kLength ? "length" : "abort";
+}
+
+Choice::Choice(ChoiceSpec spec, size_t index, const Tokenizer* tokenizer)
+    : spec_(std::move(spec)), index_(index), matcher_(spec_.stops, spec_.keep_stop) {
+  if (tokenizer) detokenizer_.emplace(*tokenizer, spec_.skip_special_tokens);
+}
+
+void Choice::absorb(Update&& update) {
+  if (ending_) return;
+  cached_tokens_ = std::max(cached_tokens_, update.cached_tokens);
+  if (!update.prompt_scores.empty()) prompt_scores_ = std::move(update.prompt_scores);
+  for (ScoredToken& score : update.tokens) {
+    add(std::move(score));
+    if (ending_) return;
+  }
+  if (!update.finish) return;
+  end(update.finish == Finish::kStop     ? Ending::kStop
+      : update.finish == Finish::kLength ? Ending::kLength
+                                         : Ending::kAbort);
+}
+
+void Choice::abort() {
+  if (!ending_) end(Ending::kAbort);
+}
+
+void Choice::add(ScoredToken&& score) {
+  const TokenId token = score.token;
+  const std::vector<TokenId>& stop_tokens = spec_.request.stop_tokens;
+  const bool is_stop = std::ranges::find(stop_tokens, token) != stop_tokens.end();
+  tokens_.push_back({.score = std::move(score), .offset = characters_});
+  if (detokenizer_ && (!is_stop || spec_.keep_stop)) release(detokenizer_->push(token));
+
+  if (is_stop) stop_token_ = token;
+  if (is_stop || matcher_.match()) {
+    end(Ending::kStop);
+  } else if (std::ssize(tokens_) >= spec_.request.max_tokens) {
+    end(Ending::kLength);
+  }
+  tokens_.back().text_end = text_.size();
+}
+
+void Choice::release(std::string_view piece) {
+  characters_ += count_characters(piece);
+  // Like a stop token, a stop string counts only after min_tokens.
+  if (std::ssize(tokens_) <= spec_.request.min_tokens) {
+    text_ += piece;
+  } else {
+    text_ += matcher_.push(piece);
+  }
+}
+
+void Choice::end(Ending ending) {
+  if (detokenizer_) release(detokenizer_->finish());
+  if (!matcher_.match()) text_ += matcher_.finish();
+  ending_ = matcher_.match() ? Ending::kStop : ending;
+}
+
+const ScoredToken* Choice::prompt_score(size_t position) const {
+  return position > 0 && position <= prompt_scores_.size() ? &prompt_scores_[position - 1] : nullptr;
+}
+
+std::span<const Choice::Token> Choice::tokens(Slice slice) const {
+  return std::span(tokens_).subspan(slice.begin, slice.end - slice.begin);
+}
+
+std::vector<TokenId> Choice::token_ids(Slice slice) const {
+  std::vector<TokenId> ids;
+  ids.reserve(slice.end - slice.begin);
+  for (const Token& token : tokens(slice)) ids.push_back(token.score.token);
+  return ids;
+}
+
+std::string_view Choice::text(Slice slice) const {
+  const auto after = [&](size_t count) { return count == 0 ? 0 : tokens_[count - 1].text_end; };
+  const size_t end = slice.last ? text_.size() : after(slice.end);
+  return std::string_view(text_).substr(after(slice.begin), end - after(slice.begin));
+}
+
+Usage total_usage(std::span<const Choice> choices) {
+  Usage usage;
+  for (const Choice& choice : choices) {
+    usage.completion_tokens += static_cast<int64_t>(choice.size());
+    if (choice.spec().repeats_prompt) continue;
+    usage.prompt_tokens += std::ssize(choice.prompt().tokens);
+    usage.cached_tokens += choice.cached_tokens();
+  }
+  return usage;
+}
+
+}  // namespace baleen

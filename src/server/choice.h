@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "request/request.h"
+#include "text/detokenizer.h"
+#include "text/stop_matcher.h"
+
+namespace baleen {
+
+struct Prompt {
+  std::vector<TokenId> tokens;
+  // Only when the answer is to repeat it: the text, and the character in it at which each token starts.
+  std::string echo;
+  std::vector<size_t> echo_offsets;
+  size_t echo_characters = 0;
+};
+
+// One of the answers that a request asks for.
+struct ChoiceSpec {
+  std::shared_ptr<const Prompt> prompt;
+  Request request;  // its own prompt is left empty until it is submitted
+  std::vector<std::string> stops;
+  bool keep_stop = false;  // the text keeps the stop string or stop token that ended it
+  bool skip_special_tokens = true;
+  bool repeats_prompt = false;  // an earlier choice has the same prompt, which usage counts once
+  std::string name;             // SGLang's rid
+};
+
+enum class Ending : uint8_t { kStop, kLength, kAbort };
+
+// "stop", "length" or "abort".
+std::string_view to_string(Ending ending);
+
+// A run of a choice's tokens, as one chunk of a stream or the whole answer.
+struct Slice {
+  size_t begin = 0;
+  size_t end = 0;
+  bool first = false;
+  bool last = false;
+};
+
+// An answer as it grows. It decides token by token where it ends, so it is the same however the engine groups
+// its updates, and however many tokens arrive after a stop string.
+class Choice {
+ public:
+  struct Token {
+    ScoredToken score;
+    size_t offset = 0;    // the character at which its text starts
+    size_t text_end = 0;  // bytes of text that could be sent once it had arrived
+  };
+
+  // With no tokenizer there is no text.
+  Choice(ChoiceSpec spec, size_t index, const Tokenizer* tokenizer);
+
+  // Does nothing once the choice has ended.
+  void absorb(Update&& update);
+  void abort();
+
+  const ChoiceSpec& spec() const { return spec_; }
+  const Prompt& prompt() const { return *spec_.prompt; }
+  size_t index() const { return index_; }
+  int cached_tokens() const { return cached_tokens_; }
+  size_t size() const { return tokens_.size(); }
+  // Null for the first token, which nothing predicts, and where scores were not asked for or never came.
+  const ScoredToken* prompt_score(size_t position) const;
+
+  std::optional<Ending> ending() const { return ending_; }
+  std::optional<TokenId> stop_token() const { return stop_token_; }
+  const std::optional<std::string>& stop_string() const { return matcher_.match(); }
+
+  Slice whole() const { return {.end = size(), .first = true, .last = ending_.has_value()}; }
+  std::span<const Token> tokens(Slice slice) const;
+  std::vector<TokenId> token_ids(Slice slice) const;
+  std::string_view text(Slice slice) const;
+
+ private:
+  void add(ScoredToken&& score);
+  void release(std::string_view piece);
+  void end(Ending ending);
+
+  ChoiceSpec spec_;
+  size_t index_;
+  std::optional<Detokenizer> detokenizer_;
+  StopMatcher matcher_;
+
+  std::vector<ScoredToken> prompt_scores_;
+  std::vector<Token> tokens_;
+  std::string text_;
+  size_t characters_ = 0;
+  int cached_tokens_ = 0;
+  std::optional<Ending> ending_;
+  std::optional<TokenId> stop_token_;
+};
+
+struct Usage {
+  int64_t prompt_tokens = 0;
+  int64_t cached_tokens = 0;
+  int64_t completion_tokens = 0;
+};
+
+Usage total_usage(std::span<const Choice> choices);
+
+}  // namespace baleen

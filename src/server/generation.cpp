@@ -1,0 +1,320 @@
+#include "server/generation.h"
+
+#include <algorithm>
+#include <utility>
+#include <variant>
+
+namespace baleen {
+namespace {
+
+using Clock = Update::Clock;
+
+// Not sent: it is what proxies log for a client that left before its answer.
+constexpr int kClientLeftStatus = 499;
+
+struct EngineNews {
+  size_t choice = 0;
+  Update update;
+};
+
+struct AbortOrder {
+  std::optional<std::string> id;
+};
+
+using Event = std::variant<EngineNews, http::ClientEvent, AbortOrder, ApiError>;
+
+}  // namespace
+
+// One job. The engine, the connection and the admin routes all `tell` it things from their own threads, and
+// it acts on them in turns, one turn at a time, so only the inbox needs a lock.
+class Generation : public std::enable_shared_from_this<Generation> {
+ public:
+  Generation(Job job, Call call, Generations& owner)
+      : owner_(owner), job_(std::move(job)), call_(std::move(call)) {}
+
+  // This is the first turn.
+  void start() {
+    try {
+      submit();
+    } catch (const std::exception&) {
+      call_->refuse(current_api_error());
+      return close();
+    }
+    if (job_.stream) {
+      call_->reply.open(
+          call_->record.with_id({.content_type = "text/event-stream; charset=utf-8",
+                                 .headers = {{"cache-control", "no-cache"}, {"x-accel-buffering", "no"}}}));
+    }
+    call_->reply.watch([weak = weak_from_this()](http::ClientEvent event) {
+      if (const auto self = weak.lock()) self->tell(event);
+    });
+    end_turn();
+  }
+
+  void tell(Event event) {
+    const std::lock_guard lock(mutex_);
+    if (closed_) return;
+    inbox_.push_back(std::move(event));
+    if (!std::exchange(has_turn_, true)) post_turn();
+  }
+
+  // For when no thread is left to take a turn.
+  void end_now(const ApiError& error) {
+    on(error);
+    close();
+  }
+
+ private:
+  // What goes with a choice.
+  struct Progress {
+    RequestId request{};
+    Timeline timeline;
+    size_t sent_tokens = 0;
+    bool sent_end = false;
+  };
+
+  void submit() {
+    std::vector<Submission> submissions;
+    choices_.reserve(job_.choices.size());
+    for (ChoiceSpec& spec : job_.choices) {
+      const size_t index = choices_.size();
+      Request request = spec.request;
+      request.prompt = spec.prompt->tokens;
+      submissions.push_back({std::move(request), [self = shared_from_this(), index](Update&& update) {
+                               self->tell(EngineNews{index, std::move(update)});
+                             }});
+      choices_.emplace_back(std::move(spec), index, owner_.model_.tokenizer);
+    }
+    const Timeline timeline{.arrived = call_->record.arrived(), .submitted = Clock::now()};
+    for (const RequestId request : owner_.model_.service.submit(std::move(submissions))) {
+      progress_.push_back({.request = request, .timeline = timeline});
+    }
+  }
+
+  // A plain stream's turn is a few microseconds, less than a hop through another thread would cost.
+  void post_turn() {
+    Task turn = [self = shared_from_this()] { self->take_turn(); };
+    if (job_.stream && !job_.large_chunks) {
+      owner_.post_to_network_(std::move(turn));
+    } else {
+      owner_.formatters_.post(std::move(turn));
+    }
+  }
+
+  void take_turn() {
+    std::vector<Event> events;
+    {
+      const std::lock_guard lock(mutex_);
+      events.swap(inbox_);
+    }
+    try {
+      for (Event& event : events) {
+        if (call_) std::visit([this](auto& what) { on(std::move(what)); }, event);
+      }
+      if (call_) job_.stream ? send_chunks() : send_whole();
+    } catch (const std::exception&) {
+      paused_ = true;  // whatever could not be worded is not tried again
+      if (call_) on(current_api_error());
+    }
+    call_ ? end_turn() : close();
+  }
+
+  void end_turn() {
+    const std::lock_guard lock(mutex_);
+    has_turn_ = !inbox_.empty();
+    if (has_turn_) post_turn();
+  }
+
+  // After this nothing refers to the owner, which may go while the engine still holds this.
+  void close() {
+    call_.reset();
+    choices_.clear();  // here, so that freeing a long answer does not fall to the engine's thread
+    {
+      const std::lock_guard lock(mutex_);
+      closed_ = true;
+    }
+    owner_.remove(shared_from_this());
+  }
+
+  void on(EngineNews&& news) {
+    Choice& choice = choices_[news.choice];
+    Timeline& timeline = progress_[news.choice].timeline;
+    Update& update = news.update;
+    if (choice.ending()) return;
+    if (update.finish == Finish::kError) return on(ApiError{500, "the engine failed: " + update.error});
+
+    if (!timeline.scheduled) timeline.scheduled = update.scheduled;
+    const Clock::time_point time = update.time;
+    const bool engine_is_done = update.finish.has_value();
+    const size_t before = choice.size();
+    choice.absorb(std::move(update));
+    if (choice.size() > before) {
+      if (job_.measured) owner_.metrics_.add_tokens(choice, timeline, choice.size() - before, time);
+      if (!timeline.first_token) timeline.first_token = time;
+      timeline.last_token = time;
+    }
+    if (choice.ending()) retire(choice, /*cancel=*/!engine_is_done);
+  }
+
+  void on(http::ClientEvent event) {
+    if (event == http::ClientEvent::kCaughtUp) {
+      paused_ = false;
+      return;
+    }
+    on(AbortOrder{});
+    call_->record.log(job_.stream ? 200 : kClientLeftStatus,
+                      event == http::ClientEvent::kLeft ? "client_left" : "client_stalled", details());
+    call_.reset();
+  }
+
+  void on(const AbortOrder& order) {
+    const bool all = !order.id || order.id == call_->record.id() || order.id == job_.answer_id;
+    for (Choice& choice : choices_) {
+      if (choice.ending() || !(all || order.id == choice.spec().name)) continue;
+      choice.abort();
+      retire(choice, /*cancel=*/true);
+    }
+  }
+
+  void on(const ApiError& error) {
+    // A stream first gets the tokens that were made before the error.
+    if (job_.stream) send_ready();
+    on(AbortOrder{});
+    call_->record.log_error(job_.stream ? 200 : error.status, error, details());
+    if (job_.stream) {
+      send_event(error_json(error));
+      end_stream();
+    } else {
+      call_->reply.send(call_->record.with_id(error_response(error)));
+    }
+    call_.reset();
+  }
+
+  void retire(const Choice& choice, bool cancel) {
+    const Progress& progress = progress_[choice.index()];
+    if (cancel) owner_.model_.service.cancel(progress.request);
+    if (job_.measured) owner_.metrics_.add_finished(choice, progress.timeline);
+    ++ended_;
+  }
+
+  void send_whole() {
+    if (ended_ < choices_.size()) return;
+    http::Response response = json_response(job_.format->whole(choices_));
+    record_success();
+    call_->reply.send(call_->record.with_id(std::move(response)));
+    call_.reset();
+  }
+
+  void send_chunks() {
+    send_ready();
+    if (!std::ranges::all_of(progress_, &Progress::sent_end)) return;
+    if (const auto chunk = job_.format->last_chunk(choices_)) send_event(*chunk);
+    record_success();
+    end_stream();
+    call_.reset();
+  }
+
+  // While the client is behind, tokens wait in their choices, where they take no more room than those of an
+  // answer that is not streamed.
+  void send_ready() {
+    for (const Choice& choice : choices_) {
+      Progress& progress = progress_[choice.index()];
+      while (!paused_ && !progress.sent_end && (progress.sent_tokens < choice.size() || choice.ending())) {
+        const size_t begin = progress.sent_tokens;
+        const size_t end = job_.format->is_cumulative() ? choice.size() : std::min(begin + 1, choice.size());
+        const bool last = choice.ending() && end == choice.size();
+        send_event(
+            job_.format->chunk(choice, {.begin = begin, .end = end, .first = begin == 0, .last = last}));
+        progress.sent_tokens = end;
+        progress.sent_end = last;
+      }
+    }
+  }
+
+  void send_event(std::string_view data) { paused_ = !call_->reply.write(fmt::format("data: {}\n\n", data)); }
+
+  void end_stream() {
+    send_event("[DONE]");
+    call_->reply.close();
+  }
+
+  // Before the answer's end goes out, so that a client that has it finds it in the metrics.
+  void record_success() {
+    const auto ending = [](const Choice& choice) { return *choice.ending(); };
+    const Ending worst = ending(*std::ranges::max_element(choices_, {}, ending));
+    if (job_.measured && worst != Ending::kAbort) {
+      owner_.metrics_.add_longest_choice(std::ranges::max_element(choices_, {}, &Choice::size)->size());
+    }
+    call_->record.log(200, to_string(worst), details());
+  }
+
+  std::vector<LogField> details() const {
+    const Usage usage = total_usage(choices_);
+    std::vector<LogField> fields = {{"choices", static_cast<int64_t>(choices_.size())},
+                                    {"prompt_tokens", usage.prompt_tokens},
+                                    {"cached_tokens", usage.cached_tokens},
+                                    {"completion_tokens", usage.completion_tokens}};
+    const Timeline& first = progress_.front().timeline;
+    if (first.scheduled) fields.push_back({"queue_ms", milliseconds(*first.scheduled - first.submitted)});
+    if (first.first_token)
+      fields.push_back({"first_token_ms", milliseconds(*first.first_token - first.arrived)});
+    return fields;
+  }
+
+  Generations& owner_;
+
+  std::mutex mutex_;
+  std::vector<Event> inbox_;
+  bool has_turn_ = true;  // one is running or has been posted
+  bool closed_ = false;
+
+  // Only a turn changes these.
+  Job job_;
+  std::optional<Call> call_;  // until it has been answered
+  std::vector<Choice> choices_;
+  std::vector<Progress> progress_;
+  size_t ended_ = 0;
+  bool paused_ = false;
+};
+
+Generations::Generations(const ServedModel& model, Metrics& metrics,
+                         std::function<void(Task)> post_to_network)
+    : model_(model), metrics_(metrics), post_to_network_(std::move(post_to_network)) {}
+
+Generations::~Generations() {
+  formatters_.stop();
+  for (const auto& generation : snapshot()) generation->end_now({503, "the server has stopped"});
+}
+
+void Generations::start(Job job, Call call) {
+  std::unique_lock lock(mutex_);
+  if (failure_) return call.refuse(*failure_);
+  const auto generation = std::make_shared<Generation>(std::move(job), std::move(call), *this);
+  live_.insert(generation);
+  lock.unlock();
+  generation->start();
+}
+
+void Generations::abort(const std::optional<std::string>& id) {
+  for (const auto& generation : snapshot()) generation->tell(AbortOrder{id});
+}
+
+void Generations::fail_all(const ApiError& error) {
+  {
+    const std::lock_guard lock(mutex_);
+    failure_ = error;
+  }
+  for (const auto& generation : snapshot()) generation->tell(error);
+}
+
+std::vector<std::shared_ptr<Generation>> Generations::snapshot() {
+  const std::lock_guard lock(mutex_);
+  return {live_.begin(), live_.end()};
+}
+
+void Generations::remove(const std::shared_ptr<Generation>& generation) {
+  const std::lock_guard lock(mutex_);
+  live_.erase(generation);
+}
+
+}  // namespace baleen

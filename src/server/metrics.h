@@ -1,0 +1,55 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "request/service.h"
+#include "server/choice.h"
+
+namespace baleen {
+
+// When things happened to one choice.
+struct Timeline {
+  using Time = Update::Clock::time_point;
+
+  Time arrived;
+  Time submitted;
+  std::optional<Time> scheduled;
+  std::optional<Time> first_token;
+  Time last_token;  // meaningful once there is a first
+};
+
+struct Load {
+  int running = 0;
+  int waiting = 0;
+  int64_t used_tokens = 0;
+  double pool_usage = 0;
+  double tokens_per_second = 0;  // generated, over the last few seconds
+  double hit_rate = 0;           // of the prefix cache, since start-up
+};
+
+// The Prometheus series, under both vLLM's names and SGLang's. Safe to use from any thread.
+class Metrics {
+ public:
+  Metrics(const Service& service, const std::string& model_name);
+  ~Metrics();
+
+  // `count` tokens were made at `time`. Call it before bringing the timeline up to date.
+  void add_tokens(const Choice& choice, const Timeline& timeline, size_t count, Timeline::Time time);
+  void add_finished(const Choice& choice, const Timeline& timeline);
+  void add_longest_choice(size_t tokens);
+
+  // Both ask the engine now.
+  Load load();
+  std::string scrape();
+
+ private:
+  struct Series;
+  const Service& service_;
+  std::unique_ptr<Series> series_;
+};
+
+}  // namespace baleen

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "request/service.h"
+#include "text/prompt_encoder.h"
+#include "text/tokenizer.h"
+
+namespace baleen {
+
+// A loaded model, as the API sees it.
+struct ServedModel {
+  Service& service;
+  std::vector<std::string> names;  // what clients may call it: at least one, and answers use the first
+  std::string path;                // the folder or hub name that it came from
+
+  // Both or neither. With neither, prompts and answers are token ids.
+  const Tokenizer* tokenizer = nullptr;
+  const PromptEncoder* prompt_encoder = nullptr;
+
+  std::vector<TokenId> end_tokens;
+  SamplingParams sampling;        // for the fields that a request leaves unset; the seed is not used
+  std::optional<int> max_tokens;  // likewise, in place of each route's own default
+  std::optional<uint64_t>
+      seed;  // starts the series of seeds for requests that give none; unset for a random one
+};
+
+}  // namespace baleen

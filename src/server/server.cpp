@@ -1,0 +1,157 @@
+#include "server/server.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+
+#include "http/server.h"
+#include "server/api.h"
+
+namespace baleen {
+namespace {
+
+using Clock = http::Clock;
+using namespace std::chrono_literals;
+
+// The engine does not announce a failure, nor the network its last request, so both are looked at this often.
+constexpr auto kServingPoll = 100ms;
+constexpr auto kStoppingPoll = 5ms;
+// For the errors that end the last requests to reach their clients.
+constexpr auto kFarewellTime = 1s;
+
+Keys checked_keys(const ServerOptions& options) {
+  for (const std::string& key : options.api_keys) {
+    require(!key.empty(), "--api-key is empty; give a key, or leave the flag out to ask for none");
+    require(key != options.admin_api_key, "--admin-api-key must differ from --api-key");
+  }
+  return {.user = options.api_keys, .admin = options.admin_api_key};
+}
+
+}  // namespace
+
+class Server::Impl final : public http::Handler {
+ public:
+  Impl(ServerOptions options, Log log)
+      : options_(std::move(options)),
+        keys_(checked_keys(options_)),
+        log_(std::move(log)),
+        http_(options_.host, options_.port, options_.limits, *this) {}
+
+  const http::Server& http() const { return http_; }
+
+  void run(const ServedModel& model) {
+    require(!model.names.empty(), "a served model needs a name");
+    Api api(model, [this](Task task) { http_.post(std::move(task)); });
+    try {
+      serve(api, model);
+    } catch (...) {
+      http_.close();
+      throw;
+    }
+    http_.close();
+    log_.info("Stopped");
+  }
+
+  void stop() {
+    {
+      const std::lock_guard lock(mutex_);
+      ++stops_;
+    }
+    stopped_.notify_all();
+  }
+
+ private:
+  void serve(Api& api, const ServedModel& model) {
+    if (options_.handle_signals) http_.on_signal([this] { stop(); });
+    api_ = &api;
+    log_.info("Serving {} at {}", model.names.front(), http_.url());
+    if (!http_.is_loopback() && keys_.user.empty()) {
+      log_.warn("Anyone who can reach this address can use the model; --api-key asks them for a key");
+    }
+    log_.info("Application startup complete.");
+
+    const auto failure = [&] { return model.service.stats().failure; };
+    const auto idle = [&] { return http_.requests_in_progress() == 0; };
+    wait(Clock::time_point::max(), kServingPoll, [&] { return stops_ > 0 || failure(); });
+    if (!failure()) {
+      log_.info("Draining {} requests, for at most {} s; a second signal stops at once",
+                http_.requests_in_progress(), std::chrono::duration<double>(options_.drain_time).count());
+      wait(Clock::now() + options_.drain_time, kStoppingPoll,
+           [&] { return stops_ > 1 || idle() || failure(); });
+    }
+
+    const std::optional<std::string> why = failure();
+    api.fail_all(why ? ApiError{500, "the engine failed: " + *why}
+                     : ApiError{503, "the server is shutting down"});
+    wait(Clock::now() + kFarewellTime, kStoppingPoll, idle);
+    if (why) fail("the engine failed: {}", *why);
+  }
+
+  template <class Condition>
+  void wait(Clock::time_point deadline, Clock::duration poll, const Condition& done) {
+    std::unique_lock lock(mutex_);
+    while (!done() && Clock::now() < deadline) stopped_.wait_for(lock, poll);
+  }
+
+  std::optional<ApiError> objection(const http::Request& head, const Api::Route* route) const {
+    // Without a key, a client does not learn which routes exist.
+    if (auto denied = check_access(head, route ? route->access : Access::kUser, keys_)) return denied;
+    if (!route) return ApiError{404, fmt::format("there is no route {}", head.path)};
+    if (!route->allows(head.method)) {
+      return ApiError{405, fmt::format("{} takes {}, not {}", route->path, route->methods, head.method)};
+    }
+    if (!api_) return ApiError{503, "the model is still loading"};
+    // Operators watch a drain, and may cut it short.
+    const bool for_operators = route->kind == Api::kMonitoring || route->access == Access::kAdmin;
+    if (stops_ > 0 && !for_operators) return ApiError{503, "the server is shutting down"};
+    return std::nullopt;
+  }
+
+  RequestRecord record(const http::Request& head, const Api::Route* route) const {
+    return {head, log_, route && (route->kind == Api::kRoutine || route->kind == Api::kMonitoring)};
+  }
+
+  std::optional<http::Response> screen(const http::Request& head) override {
+    const Api::Route* route = Api::find_route(head.path);
+    const std::optional<ApiError> error = objection(head, route);
+    if (!error) return std::nullopt;
+    http::Response response = record(head, route).refuse(*error);
+    if (error->status == 405) response.headers.emplace_back("allow", route->methods);
+    return response;
+  }
+
+  void handle(http::Request request, http::Reply reply) override {
+    const Api::Route* route = Api::find_route(request.path);
+    Call call{record(request, route), std::move(reply)};
+    api_.load()->serve(*route, std::move(request), std::move(call));
+  }
+
+  http::Response refuse(const http::Request& head, int status, std::string_view why) override {
+    return record(head, nullptr).refuse({status, std::string(why)});
+  }
+
+  const ServerOptions options_;
+  const Keys keys_;
+  const Log log_;
+  std::atomic<Api*> api_ =
+      nullptr;  // set once the model is loaded, and not used after the network has closed
+  std::mutex mutex_;
+  std::condition_variable stopped_;
+  std::atomic<int> stops_ = 0;
+  http::Server http_;  // last, because its thread uses all the rest
+};
+
+Server::Server(ServerOptions options, Log log)
+    : impl_(std::make_unique<Impl>(std::move(options), std::move(log))) {}
+
+Server::~Server() = default;
+
+uint16_t Server::port() const { return impl_->http().port(); }
+
+std::string Server::url() const { return impl_->http().url(); }
+
+void Server::run(const ServedModel& model) { impl_->run(model); }
+
+void Server::stop() { impl_->stop(); }
+
+}  // namespace baleen

@@ -1,0 +1,84 @@
+#include "server/status.h"
+
+#include <fmt/chrono.h>
+
+#include <chrono>
+
+#include "server/job_fields.h"
+#include "server/json_writer.h"
+
+namespace baleen {
+namespace {
+
+constexpr std::string_view kVersion = BALEEN_VERSION;
+
+int64_t pool_tokens(const ServiceInfo& info) { return int64_t{info.page_count} * info.page_size; }
+
+JsonWriter& write_model(JsonWriter& out, const ServedModel& model, std::string_view name, int64_t created) {
+  out.begin_object().field("id", name).field("object", "model").field("created", created);
+  out.field("owned_by", "baleen").field("root", model.path).field("parent", nullptr);
+  return out.field("max_model_len", model.service.info().max_model_len).end_object();
+}
+
+JsonWriter begin_with_names(const ServedModel& model) {
+  JsonWriter out;
+  out.begin_object().field("model_path", model.path).field("tokenizer_path", model.path);
+  out.field("served_model_name", model.names.front());
+  return out;
+}
+
+}  // namespace
+
+std::string model_list(const ServedModel& model, int64_t created) {
+  JsonWriter out;
+  out.begin_object().field("object", "list").key("data").begin_array();
+  for (const std::string& name : model.names) write_model(out, model, name, created);
+  return out.end_array().end_object().take();
+}
+
+std::string model_entry(const ServedModel& model, std::string_view name, int64_t created) {
+  check_model_name(name, model);
+  JsonWriter out;
+  return write_model(out, model, name, created).take();
+}
+
+std::string version_info(const ServedModel& model) {
+  JsonWriter out;
+  out.begin_object().field("version", kVersion).field("numerics", model.service.info().numerics);
+  return out.end_object().take();
+}
+
+std::string model_info(const ServedModel& model) {
+  JsonWriter out = begin_with_names(model);
+  out.field("is_generation", true).field("has_image_understanding", false);
+  return out.field("has_audio_understanding", false).end_object().take();
+}
+
+std::string server_info(const ServedModel& model) {
+  const ServiceInfo& info = model.service.info();
+  JsonWriter out = begin_with_names(model);
+  out.field("version", kVersion).field("numerics", info.numerics).field("status", "ready");
+  out.field("context_length", info.max_model_len).field("max_req_input_len", info.max_model_len - 1);
+  out.field("max_total_num_tokens", pool_tokens(info)).field("page_size", info.page_size);
+  out.field("max_running_requests", info.max_running).field("max_queued_requests", info.max_waiting);
+  out.field("disable_radix_cache", !info.prefix_caching).field("skip_tokenizer_init", !model.tokenizer);
+  out.field("tp_size", 1).field("dp_size", 1).field("disaggregation_mode", "null");
+  // One for each data-parallel rank. SGLang's benchmark looks into the first.
+  out.key("internal_states").begin_array().begin_object();
+  out.field("effective_max_running_requests_per_dp", info.max_running).end_object().end_array();
+  return out.end_object().take();
+}
+
+std::string load_report(const ServiceInfo& info, const Load& load) {
+  const auto now = std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now());
+  JsonWriter out;
+  out.begin_object().field("timestamp", fmt::format("{:%FT%T}+00:00", now)).field("version", kVersion);
+  out.key("loads").begin_array().begin_object().field("dp_rank", 0);
+  out.field("num_running_reqs", load.running).field("num_waiting_reqs", load.waiting);
+  out.field("num_used_tokens", load.used_tokens).field("max_total_num_tokens", pool_tokens(info));
+  out.field("token_usage", load.pool_usage).field("gen_throughput", load.tokens_per_second);
+  out.field("cache_hit_rate", load.hit_rate).field("max_running_requests", info.max_running);
+  return out.end_object().end_array().end_object().take();
+}
+
+}  // namespace baleen

@@ -1,0 +1,241 @@
+// Drives the built program, through pipes and through a pseudo-terminal.
+
+#include <fcntl.h>
+#include <poll.h>
+#include <pty.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <thread>
+
+#include "checkpoint/checkpoints.h"
+#include "cli/settings.h"
+#include "text/matchers.h"
+#include "text/tiny_tokenizer.h"
+
+namespace baleen {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+struct Outcome {
+  int status = 0;
+  std::string out;
+  std::string err;
+};
+
+// A child whose terminal the test holds.
+class Session {
+ public:
+  explicit Session(const std::string& arguments) {
+    const std::string command = fmt::format("exec '{}' {}", BALEEN_PROGRAM, arguments);
+    child_ = forkpty(&terminal_, nullptr, nullptr, nullptr);
+    if (child_ == 0) _exit(execl("/bin/sh", "sh", "-c", command.c_str(), nullptr));
+    require(child_ > 0, "there is no pseudo-terminal");
+  }
+  ~Session() {
+    if (child_ > 0) {
+      kill(child_, SIGKILL);
+      wait();
+    }
+    close(terminal_);
+  }
+
+  void type(std::string_view keys) const {
+    require(write(terminal_, keys.data(), keys.size()) > 0, "cannot type");
+  }
+
+  // Reads past the next `text`, and then on until `more` bytes have come.
+  void await(std::string_view text, size_t more = 0) {
+    while (seen_.find(text) == std::string::npos || seen_.size() < seen_.find(text) + text.size() + more) {
+      pollfd ready{.fd = terminal_, .events = POLLIN};
+      char byte = 0;
+      require(poll(&ready, 1, 120'000) > 0 && read(terminal_, &byte, 1) == 1, "no {:?} in {:?}", text, seen_);
+      seen_ += byte;
+    }
+    seen_.clear();
+  }
+
+  int wait() {
+    int status = 0;
+    waitpid(std::exchange(child_, 0), &status, 0);
+    return status;
+  }
+
+ private:
+  pid_t child_;
+  int terminal_ = -1;
+  std::string seen_;
+};
+
+class Program : public testing::Test {
+ protected:
+  Program() {
+    write_file(model_ / "config.json", tiny_config_json("llama"));
+    TinyTokenizer::write(model_);
+  }
+
+  std::string model_flags() const {
+    return fmt::format("'{}' --load-format dummy --device cpu --threads 1 --max-total-tokens 4096",
+                       model_.string());
+  }
+
+  Outcome run(const std::string& arguments, std::string_view input = "") const {
+    write_file(folder_.path() / "in", input);
+    const int status = std::system(
+        fmt::format("cd '{}' && '{}' {} <in >out 2>err", folder_.path().string(), BALEEN_PROGRAM, arguments)
+            .c_str());
+    const auto read = [&](const char* name) {
+      std::ifstream file(folder_.path() / name);
+      return std::string(std::istreambuf_iterator<char>(file), {});
+    };
+    return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1, .out = read("out"), .err = read("err")};
+  }
+
+  void expect_failure(const std::string& arguments, int status, const std::string& message) const {
+    const Outcome outcome = run(arguments);
+    EXPECT_EQ(outcome.status, status) << arguments;
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+    EXPECT_THAT(outcome.err, Not(HasSubstr("Loaded")));
+  }
+
+  const TemporaryFolder folder_;
+  const std::filesystem::path model_ = folder_.path() / "model";
+  const Log quiet_{{.level = LogLevel::kOff}};
+};
+
+TEST_F(Program, SaysWhatItIs) {
+  EXPECT_THAT(run("--version").out, testing::MatchesRegex("baleen [0-9]+\\.[0-9]+\\.[0-9]+\\+[0-9a-f]+\n"));
+  EXPECT_THAT(run("bench model --help").out, HasSubstr("--batch-sizes"));
+  expect_failure("", 2, "Usage");
+  expect_failure("serv", 2, "did you mean serve?");
+  expect_failure("chat --url localhost:1 --threads 2", 2, "--threads is for loading");
+}
+
+TEST_F(Program, RefusesBeforeLoadingWeights) {
+  const Server taken({.port = 0, .handle_signals = false}, quiet_);
+  expect_failure(fmt::format("serve {} --port {}", model_flags(), taken.port()), 1,
+                 std::to_string(taken.port()));
+
+  const std::string serve = "serve " + model_flags() + " --port 0 ";
+  expect_failure(serve + "-tp 2", 2, "-tp 2 is not supported");
+  expect_failure(serve + "--quantization fp8", 1, "--quantization fp8");
+  expect_failure(serve + "--chat-template '{% raw %}'", 1, "'raw' is not supported");
+  expect_failure(serve + "--hf-overrides.vocab_size=256", 1, "do not belong together");
+  expect_failure(serve + "--tokenizer .", 1, "has no tokenizer.json");
+  write_file(model_ / "tokenizer.json", "{");
+  expect_failure(serve + "--log-format json", 1, "tokenizer.json: not JSON");
+  EXPECT_THAT(run(serve + "--log-format json").err, testing::MatchesRegex("(\\{[^\n]*\\}\n)+"));
+}
+
+TEST_F(Program, StopsCleanlyWhenItsLogIsClosedOrFull) {
+  const std::string command = fmt::format("exec '{}' serve {} --port 0", BALEEN_PROGRAM, model_flags());
+  for (const bool closed : {true, false}) {
+    int ends[2] = {};
+    ASSERT_EQ(pipe2(ends, O_CLOEXEC), 0);
+    const std::string filling(fcntl(ends[0], F_GETPIPE_SZ), 'x');
+    const pid_t child = fork();
+    if (child == 0) {
+      dup2(ends[1], STDERR_FILENO);
+      alarm(120);  // turns a hang into a failure
+      _exit(execl("/bin/sh", "sh", "-c", command.c_str(), nullptr));
+    }
+    ASSERT_GT(child, 0);
+    std::string log;
+    pollfd ready{.fd = ends[0], .events = POLLIN};
+    for (char byte = 0; !log.ends_with("startup complete.\n"); log += byte) {
+      ASSERT_TRUE(poll(&ready, 1, 120'000) > 0 && read(ends[0], &byte, 1) == 1) << log;
+    }
+    if (closed) {
+      close(std::exchange(ends[0], -1));
+    } else {
+      ASSERT_EQ(write(ends[1], filling.data(), filling.size()), std::ssize(filling));
+    }
+    kill(child, SIGTERM);
+    int status = 0;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0) << (closed ? "closed" : "full");
+    for (const int end : ends) close(end);
+  }
+}
+
+TEST_F(Program, ABf16ConversionIsNotTakenForFp8) {
+  write_checkpoint(model_, tiny_config_json("v3_fp8", R"({"quantization_config": null})"), 1);
+  write_file(model_ / "config.json", tiny_config_json("v3_fp8"));
+  const std::string serve = fmt::format("serve '{}' --device cpu --port 0 ", model_.string());
+  expect_failure(serve + "--quantization fp8", 1, "whose weights are bf16");
+  expect_failure(serve + "--activation-dtype fp8", 1, "needs FP8 weights");
+}
+
+TEST_F(Program, SamplingDefaultsAndEndTokensReachTheServer) {
+  write_file(model_ / "generation_config.json", R"({"do_sample": true, "temperature": 0.5, "top_k": 7})");
+  const ModelOptions options{.model = model_,
+                             .dummy_weights = true,
+                             .seed = 5,
+                             .device = DeviceChoice::kCpu,
+                             .threads = 1,
+                             .engine = {.kv_cache_tokens = 64}};
+  for (const bool own : {true, false}) {
+    const PreparedModel prepared =
+        prepare_model(options, {.model_sampling = own, .generation_overrides = R"({"top_k": 9})"}, quiet_);
+    const auto engine = load_engine(prepared, quiet_);
+    const ServedModel served = served_model(prepared, *engine);
+    EXPECT_EQ(served.sampling.temperature, own ? 0.5F : 1.0F);
+    EXPECT_EQ(served.sampling.top_k, 9);
+    EXPECT_EQ(served.seed, 5);
+    EXPECT_THAT(served.end_tokens, testing::ElementsAre(1, TinyTokenizer::kEos));
+  }
+}
+
+TEST_F(Program, ChatsAlikeInProcessAndThroughAServer) {
+  const std::string chat = "chat --system S --temperature 0 --max-tokens 24 ";
+  const std::string input = "\uFEFFHello\r\nHello\r\n/reset\r\nHello";
+  const Outcome local = run(chat + model_flags(), input);
+  ASSERT_EQ(local.status, 0) << local.err;
+  const std::string first = run(chat + model_flags(), "Hello\n").out;
+  ASSERT_GT(first.size(), 4);
+  EXPECT_THAT(local.out, testing::AllOf(testing::StartsWith(first), testing::EndsWith(first)));
+  EXPECT_NE(local.out, first + first + first);
+
+  const PreparedModel prepared = prepare_model({.model = model_,
+                                                .dummy_weights = true,
+                                                .device = DeviceChoice::kCpu,
+                                                .threads = 1,
+                                                .engine = {.kv_cache_tokens = 4096}},
+                                               {}, quiet_);
+  const auto engine = load_engine(prepared, quiet_);
+  const ServedModel served = served_model(prepared, *engine);
+  Server server({.port = 0, .api_keys = {"key"}, .handle_signals = false}, quiet_);
+  const std::string remote = chat + "--url " + server.url();
+  const std::jthread serving([&](const std::stop_token& stop) {
+    const std::stop_callback on_stop(stop, [&] { server.stop(); });
+    server.run(served);
+  });
+  while (run(remote + " --api-key key").err.find("answered 503") != std::string::npos)
+    std::this_thread::yield();
+
+  EXPECT_EQ(run(remote + "/v1/ --api-key key", input).out, local.out);
+  expect_failure(remote + " --api-key wrong", 1, "answered 401");
+  EXPECT_THAT(run(remote + " --api-key key other", input).err, HasSubstr("answered 404"));
+}
+
+TEST_F(Program, ChatSurvivesCtrlC) {
+  // Greedy with random weights falls into a cycle, so this answer would run to the end of the context.
+  Session session("chat --temperature 0 --max-model-len 60000 --hf-overrides.max_position_embeddings=60000 " +
+                  model_flags() + " --max-total-tokens 60000");
+  session.await("\n> ");
+  session.type("Hello\n");
+  session.await("Hello\r\n", 1);
+  session.type("\x03");
+  session.await("[stopped]");
+  session.await("> ");
+  session.type("half a line\x03");
+  session.await("> ");
+  session.type("/quit\n");
+  EXPECT_EQ(session.wait(), 0);
+}
+
+}  // namespace
+}  // namespace baleen

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/checkpoints.h"
+#include "server/client.h"
+
+namespace baleen {
+
+// The built binary, serving a tiny DeepSeek-V3 with dummy weights and the tiny tokenizer on the CPU.
+class ServerProcess {
+ public:
+  static constexpr int kContext = 32'768;
+
+  // Returns once it is serving, or throws Error with its log.
+  explicit ServerProcess(const std::vector<std::string>& flags = {});
+  ServerProcess(const ServerProcess&) = delete;
+  ServerProcess& operator=(const ServerProcess&) = delete;
+  ~ServerProcess();
+
+  uint16_t port() const { return port_; }
+  Answer get(std::string_view path, std::string_view headers = {}) const;
+  Answer post(std::string_view path, std::string_view body, std::string_view headers = {}) const;
+  double metric(std::string_view name) const { return get("/metrics").metric(name); }
+
+  // All that it has written to either stream.
+  std::string log() const;
+  void signal(int number) const;
+  // Its exit code, or 128 plus the signal that killed it.
+  int wait();
+
+ private:
+  bool has_exited();
+  void kill();
+
+  TemporaryFolder folder_;
+  pid_t pid_ = 0;  // 0 once it has been waited for
+  int status_ = 0;
+  uint16_t port_ = 0;
+};
+
+}  // namespace baleen
