@@ -29,6 +29,7 @@ dependencies:
   - krb5=1.22.2=hbc21106_2
   - ld_impl_linux-64=2.46.1=default_hbd61a6d_103
   - libboost-headers=1.91.0=ha770c72_0
+  - libcap=2.78=h084b8d7_1
   - libclang-cpp21.1=21.1.8=default_h99862b1_4
   - libclang-cpp23.1=23.1.3=default_h0acdd01_1
   - libclang13=23.1.3=default_hf5bde5f_1
@@ -46,10 +47,13 @@ dependencies:
   - libllvm23=23.1.3=h474f4eb_0
   - liblzma=5.8.3=hb03c661_1
   - libnghttp2=1.68.1=h74cf4be_1
+  - libnl=3.11.0=hb03c661_1
   - libsanitizer=14.4.0=hf39dbba_7
   - libssh2=1.11.1=h6154650_1
   - libstdcxx=16.2.0=h934c35e_7
   - libstdcxx-devel_linux-64=14.4.0=ha5b54cb_107
+  - libsystemd0=262=h26e0ef7_2
+  - libudev1=262=h26e0ef7_2
   - libutf8proc=2.11.3=hfe17d71_0
   - libuv=1.52.1=h280c20c_1
   - libxml2=2.15.4=h7df9aa5_1
@@ -62,12 +66,13 @@ dependencies:
   - pcre2=10.47=h8b3dc9c_1
   - prometheus-cpp=1.3.0=ha5d0236_0
   - rapidcheck=2023.4.13=hb700be7_4
+  - rdma-core=65.0=h7b4f2e6_0
   - rhash=1.4.6=hb03c661_2
   - spdlog=1.17.0=hb6aa676_2
   - sysroot_linux-64=2.28=h4ee821c_9
   - tzdata=2026c=h151e31d_0
+  - ucx=1.22.0=h6cc3e34_1
   - xxhash=0.8.3=hec8ed23_1
   - yaml-cpp=0.8.0=h54a6638_1
   - zlib=1.3.2=h25fd6f3_3
   - zstd=1.5.7=hb78ec9c_7
-
