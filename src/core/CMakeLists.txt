@@ -1,2 +1,2 @@
 find_package(fmt REQUIRED)
-baleen_library(core SOURCES dtype.cpp matrix.cpp units.cpp PUBLIC fmt::fmt Threads::Threads)
+baleen_library(core SOURCES dtype.cpp layout.cpp matrix.cpp units.cpp PUBLIC fmt::fmt Threads::Threads)

@@ -18,4 +18,7 @@ enum class SeatId : int32_t {};
 // An expert as the checkpoint numbers it, wherever its weights are.
 enum class ExpertId : int32_t { kNone = -1 };
 
+// A place for an expert's weights. Slots are numbered through the blocks of a Layout, which all have as many.
+enum class SlotId : int32_t { kNone = -1 };
+
 }  // namespace baleen

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
+#include "exchange/lane.h"
 #include "model/weight_loader.h"
 #include "ops/arena.h"
 
@@ -30,6 +31,7 @@ struct MicroBatch {
   RowLayout layout;
   std::span<const PagedCache> caches;  // one for each layer
   Activations* activations = nullptr;
+  Lane* lane = nullptr;  // null where there is only one rank
 };
 
 // A layer is cut where an exchange between ranks would start or end.

@@ -9,6 +9,9 @@
 
 namespace baleen {
 
+class DeviceLink;  // ops/device_link.h
+struct LinkMeeting;
+
 // Memory aligned to 1,024 bytes, with undefined contents, freed with its last owner.
 using Buffer = std::shared_ptr<std::byte[]>;
 
@@ -34,7 +37,7 @@ struct Ceilings {
   double fp8_flops = 0;   // likewise, and equal to the above where FP8 is widened first
 };
 
-// One device. It outlives everything that it makes. Failures throw Error.
+// One rank's device, or its share of one. It outlives everything that it makes. Failures throw Error.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -43,9 +46,12 @@ class Backend {
   virtual MemoryUse memory() const = 0;
   virtual Ceilings measure_ceilings() = 0;
 
+  // The streams of every back end that was opened together with this one can reach both kinds of memory.
   virtual Buffer allocate(size_t bytes) = 0;
   virtual Buffer allocate_host(size_t bytes) = 0;
   virtual std::unique_ptr<Stream> make_stream() = 0;
+  // Waits for one device of every other node to do the same. Null where device memory is the host's own.
+  virtual std::shared_ptr<DeviceLink> open_link(const LinkMeeting& /*meeting*/) { return nullptr; }
 
   // Packing reads its sources on as many threads as pay, holds little host memory beside the result, keeps
   // the stored width, and is finished on return. The MLPs of one call have one shape and one dtype.

@@ -50,13 +50,15 @@ struct PackedMatrix : Packed {
 };
 
 // out[r] = table[token] * scale. A negative entry t of `tokens` stands for latest_tokens[~t]: a token that
-// the step before sampled and that the host has not seen yet.
+// the step before sampled and that the host has not seen yet. The table may be a slice of the vocabulary: its
+// row 0 is `first_token`, and a token that it lacks gives zeros.
 struct EmbedArgs {
   const PackedMatrix* table = nullptr;  // never FP8
   const TokenId* tokens = nullptr;      // [out.rows]
   const TokenId* latest_tokens = nullptr;
   float scale = 1.0F;
   Matrix out;  // F32 [rows, table.cols]
+  TokenId first_token = 0;
 };
 
 // If there is an addend, input += addend * addend_scale, in place. Then out = input / sqrt(mean(input^2) +

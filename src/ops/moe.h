@@ -54,6 +54,16 @@ struct RouteArgs {
   float* weights = nullptr;            // out [rows, rule.picks]
 };
 
+// Picks that came from other ranks, whose number only the device knows. Pick i takes input row sources[i].
+// Picks from `*count` on, and their sources, may hold anything, and cost next to nothing.
+struct PickList {
+  const int32_t* sources = nullptr;  // [out.rows]; anything where the pick is kNone
+  const int32_t* count = nullptr;    // at most out.rows
+  int expected = 0;                  // a guess at `*count`, to choose a tiling by
+
+  bool present() const { return sources != nullptr; }
+};
+
 // out[r * picks_per_row + p] = the MLP numbered picks[r][p], of row r, without its routing weight. The picks
 // of a row are distinct. Rows of `out` whose pick is kNone are left as they are.
 struct ExpertsArgs {
@@ -63,6 +73,8 @@ struct ExpertsArgs {
   int picks_per_row = 0;
   Matrix out;  // activation [rows * picks_per_row, hidden]
   Scratch scratch;
+  // With a list, `picks_per_row` is 1, and an input that has codes need not have values.
+  PickList list;
 };
 
 // Sums a row's expert outputs in a tree that depends on logical ids alone, so that where the experts ran

@@ -11,6 +11,8 @@
 
 namespace baleen {
 
+struct ExchangeOp;  // ops/exchange.h
+
 // A point in a stream that the host can wait for.
 class Event {
  public:
@@ -47,6 +49,7 @@ class Stream {
   virtual void latent_attention(const LatentAttentionArgs& args) = 0;
   virtual void grouped_attention(const GroupedAttentionArgs& args) = 0;
   virtual void sample(const SampleArgs& args) = 0;
+  virtual void exchange(const ExchangeOp& op) = 0;
 
   // Host memory must stay as it is until the stream has passed the copy. Copies overlap with the host only
   // when that memory comes from Backend::allocate_host.

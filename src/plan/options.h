@@ -5,11 +5,14 @@
 #include <optional>
 #include <vector>
 
+#include "core/layout.h"
+
 namespace baleen {
 
 enum class ActivationMode : uint8_t { kAuto, kBf16, kFp8 };
 
-// What the user asked of one rank. Unset values get a default for the device when the plan is made.
+// What the user asked of the engine. Limits are for each attention group, and sizes for each rank. Unset
+// values get a default for the device when the plan is made.
 struct EngineOptions {
   ActivationMode activations = ActivationMode::kAuto;
   std::optional<int> max_model_len;  // default: the model's own limit, or the longest that the pool holds
@@ -33,6 +36,13 @@ struct EngineOptions {
   bool graphs = true;            // where the device has them
   std::vector<int> graph_sizes;  // rows of each captured decode step; empty for the default ladder
   std::optional<int> max_graph_size;
+
+  Layout layout;
+  std::optional<ExchangeMode> exchange_mode;  // default: chosen for each step
+  int low_latency_rows = 128;                 // the most that a rank dispatches in a low-latency step
+  bool dual_batch = false;
+  int dual_batch_decode_rows = 32;  // a step is split if some group has this many rows
+  int dual_batch_prefill_rows = 512;
 };
 
 }  // namespace baleen

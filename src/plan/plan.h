@@ -10,6 +10,7 @@
 
 #include "checkpoint/config.h"
 #include "ops/backend.h"
+#include "plan/exchange_plan.h"
 #include "plan/options.h"
 
 namespace baleen {
@@ -29,13 +30,22 @@ struct StepPlan {
   std::optional<double> watchdog_seconds;
   bool prefix_caching = false;
   bool reuse_generated_kv = false;
+
+  ExchangePlan exchange;  // its layout is valid for a single rank too
+  // With two lanes, a step is split if some group has this many rows.
+  int dual_batch_decode_rows = 0;
+  int dual_batch_prefill_rows = 0;
+
+  const Layout& layout() const { return exchange.layout; }
 };
 
-// What a model needs on the device under a StepPlan.
+// What the fullest rank needs on its device under a StepPlan.
 struct Footprint {
   size_t weights_bytes = 0;
   size_t workspace_bytes = 0;   // bounded by the step, whatever the context
   size_t page_table_bytes = 0;  // four bytes for each page of each running request
+  size_t exchange_bytes = 0;
+  size_t exchange_host_bytes = 0;  // for traffic between nodes; on the device only where that is the host
   size_t cache_bytes_per_token = 0;
 };
 

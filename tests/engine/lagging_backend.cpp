@@ -4,6 +4,7 @@
 #include <cstring>
 #include <deque>
 
+#include "ops/exchange.h"
 #include "support/forwarding.h"
 
 namespace baleen::test {
@@ -35,6 +36,7 @@ class LaggingStream final : public Stream {
     defer(&Stream::grouped_attention, on_device(args));
   }
   void sample(const SampleArgs& args) override { defer(&Stream::sample, args); }
+  void exchange(const ExchangeOp& op) override { defer(&Stream::exchange, op); }
   void upload(void* device, const void* host, size_t bytes) override {
     defer(&Stream::upload, device, host, bytes);
   }

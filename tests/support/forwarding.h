@@ -25,6 +25,7 @@ class ForwardingStream : public Stream {
   void latent_attention(const LatentAttentionArgs& args) override { inner_->latent_attention(args); }
   void grouped_attention(const GroupedAttentionArgs& args) override { inner_->grouped_attention(args); }
   void sample(const SampleArgs& args) override { inner_->sample(args); }
+  void exchange(const ExchangeOp& op) override { inner_->exchange(op); }
   void upload(void* to, const void* from, size_t bytes) override { inner_->upload(to, from, bytes); }
   void download(void* to, const void* from, size_t bytes) override { inner_->download(to, from, bytes); }
   void fill(void* to, std::byte value, size_t bytes) override { inner_->fill(to, value, bytes); }
@@ -43,6 +44,9 @@ class ForwardingBackend : public Backend {
   explicit ForwardingBackend(std::unique_ptr<Backend> inner) : inner_(std::move(inner)) {}
 
   std::unique_ptr<Stream> make_stream() override { return inner_->make_stream(); }
+  std::shared_ptr<DeviceLink> open_link(const LinkMeeting& meeting) override {
+    return inner_->open_link(meeting);
+  }
   const DeviceTraits& traits() const override { return inner_->traits(); }
   MemoryUse memory() const override { return inner_->memory(); }
   Ceilings measure_ceilings() override { return inner_->measure_ceilings(); }

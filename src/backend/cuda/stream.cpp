@@ -8,6 +8,7 @@
 #include "backend/cuda/products/mlp.h"
 #include "backend/cuda/rows/rows.h"
 #include "backend/cuda/sampling/sampling.h"
+#include "core/error.h"
 
 namespace baleen::cuda {
 namespace {
@@ -60,6 +61,7 @@ class CudaStream final : public Stream {
     run(cuda::grouped_attention, args, args.out);
   }
   void sample(const SampleArgs& args) override { run(cuda::sample, args, args.logits); }
+  void exchange(const ExchangeOp& /*op*/) override { fail("the CUDA back end has no exchange"); }
 
   void upload(void* device, const void* host, size_t bytes) override {
     if (bytes == 0) return;
