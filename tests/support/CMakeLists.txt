@@ -1,6 +1,6 @@
 # A library, and so optimised, because the loops that make and compare test data are here.
 baleen_library(test_support
-  SOURCES backends.cpp compare.cpp host_matrix.cpp random.cpp workbench.cpp
+  SOURCES backends.cpp compare.cpp host_matrix.cpp random.cpp ranks.cpp workbench.cpp
   PUBLIC baleen_ops GTest::gtest PRIVATE baleen_reference)
 target_include_directories(baleen_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 if(TARGET baleen_cpu)

@@ -72,4 +72,12 @@ std::unique_ptr<Backend> make_cuda_backend() {
   return std::make_unique<CudaBackend>(report.name);
 }
 
+std::vector<std::unique_ptr<Backend>> make_cuda_backends(int /*first_rank*/, int ranks,
+                                                         int /*ranks_per_gpu*/) {
+  require(ranks == 1, "the CUDA back end runs one rank, not {}", ranks);
+  std::vector<std::unique_ptr<Backend>> backends;
+  backends.push_back(make_cuda_backend());
+  return backends;
+}
+
 }  // namespace baleen
