@@ -7,5 +7,5 @@ add_custom_command(OUTPUT ${build_name} DEPENDS ${sources} VERBATIM
 
 baleen_library(engine
   SOURCES engine.cpp step_input.cpp ${build_name}
-  PUBLIC baleen_checkpoint baleen_plan baleen_request
+  PUBLIC baleen_checkpoint baleen_exchange baleen_plan baleen_request
   PRIVATE baleen_runtime baleen_scheduler)

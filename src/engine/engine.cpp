@@ -62,6 +62,13 @@ class Rank final : public Engine {
 
   const Plan& plan() const override { return plan_; }
   const ServiceInfo& info() const override { return info_; }
+  Ferry::Traffic traffic() const override { return {}; }
+  bool wait(std::chrono::duration<double> /*limit*/) override { fail("this engine runs one node"); }
+  void ask_to_stop() override { fail("this engine runs one node"); }
+  void restrict_steps(StepFreedom /*freedom*/) override { fail("this engine cannot restrict its steps"); }
+  void observe_layers(std::function<void(std::span<const RowDigest>)> /*observer*/) override {
+    fail("this engine cannot trace its layers");
+  }
 
   ServiceStats stats() const override {
     const std::lock_guard lock(mutex_);
@@ -193,8 +200,9 @@ class Rank final : public Engine {
     {
       const std::lock_guard lock(mutex_);
       std::optional<std::string> failure = std::move(stats_.failure);
-      stats_ = scheduler_.stats();
+      stats_ = {scheduler_.stats()};
       stats_.waiting += static_cast<int>(inbox_.arrivals.size());
+      stats_.groups = {stats_};
       stats_.failure = std::move(failure);
     }
     for (auto& [sequence, update] : news_) sequence->listener(std::move(update));
@@ -233,8 +241,9 @@ class Rank final : public Engine {
 
 }  // namespace
 
-Plan make_plan(Backend& backend, const ModelConfig& config, const WeightStore& weights,
+Plan make_plan(const Node& node, const ModelConfig& config, const WeightStore& weights,
                const EngineOptions& options) {
+  Backend& backend = *node.backends.front();
   StepPlan steps = plan_steps(options, config, backend.traits());
   WeightLoader loader(backend, weights, WeightLoader::Mode::kMeasure);
   Footprint footprint = Runner::measure(backend, *make_model(config, loader, steps.fp8_activations), steps);
@@ -242,9 +251,10 @@ Plan make_plan(Backend& backend, const ModelConfig& config, const WeightStore& w
   return plan_memory(options, backend.traits(), backend.memory(), std::move(steps), footprint);
 }
 
-std::unique_ptr<Engine> start_engine(Backend& backend, const ModelConfig& config, const WeightStore& weights,
+std::unique_ptr<Engine> start_engine(const Node& node, const ModelConfig& config, const WeightStore& weights,
                                      const Plan& plan, const std::function<void(size_t)>& progress) {
-  return std::make_unique<Rank>(backend, config, weights, plan, progress);
+  require(plan.steps.layout().ranks() == 1, "this engine runs one rank");
+  return std::make_unique<Rank>(*node.backends.front(), config, weights, plan, progress);
 }
 
 }  // namespace baleen

@@ -69,6 +69,7 @@ struct Update {
   std::optional<Finish> finish;
   std::string error;  // with Finish::kError
 
+  int group = 0;                               // the attention group that has the request
   int cached_tokens = 0;                       // prompt tokens that a prefix hit saved
   std::optional<Clock::time_point> scheduled;  // when it first left the queue
   Clock::time_point time;

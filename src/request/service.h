@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "core/error.h"
+#include "core/layout.h"
 #include "request/request.h"
 
 namespace baleen {
@@ -26,14 +28,16 @@ struct ServiceInfo {
   int vocabulary = 0;  // rows of the model's tables, which may be more than the tokenizer defines
   int max_model_len = 0;
   int page_size = 0;
-  int page_count = 0;
-  int max_running = 0;
-  int max_waiting = 0;
+  int page_count = 0;   // in each attention group
+  int max_running = 0;  // likewise
+  int max_waiting = 0;  // in all groups together
   bool prefix_caching = false;
   std::string numerics;  // servers that agree in this, and in their weights, give the same bits
+  int groups = 1;
 };
 
-struct ServiceStats {
+// Of one attention group.
+struct GroupStats {
   int waiting = 0;
   int running = 0;
   int used_pages = 0;  // held by running requests; pages kept only for prefix reuse count as free
@@ -41,8 +45,24 @@ struct ServiceStats {
   int64_t prefix_queried_tokens = 0;
   int64_t prefix_hit_tokens = 0;
   int64_t preemptions = 0;
-  int64_t steps = 0;
-  std::optional<std::string> failure;  // why the engine has stopped for good
+  int64_t steps = 0;  // in which the group had rows
+};
+
+// How a step ran. All ranks run it in the same way.
+struct StepKind {
+  std::optional<ExchangeMode> exchange;  // none where no rank needs another's experts
+  bool split = false;                    // into two micro-batches
+  bool graph = false;
+
+  auto operator<=>(const StepKind&) const = default;
+};
+
+// The inherited numbers are the sums over `groups`.
+struct ServiceStats : GroupStats {
+  std::vector<GroupStats> groups;
+  std::map<StepKind, int64_t> step_kinds;  // how many of each have been launched
+  std::optional<std::string> failure;      // why the engine has stopped for good
+  bool stop_asked = false;                 // some node wants the whole server to finish and stop
 };
 
 struct Submission {

@@ -40,8 +40,8 @@ void Scheduler::end_all(Finish finish, const std::string& error, News& news) {
   while (!by_id_.empty()) end(by_id_.begin()->second, {.finish = finish, .error = error}, news);
 }
 
-ServiceStats Scheduler::stats() const {
-  ServiceStats stats = totals_;
+GroupStats Scheduler::stats() const {
+  GroupStats stats = totals_;
   stats.waiting = static_cast<int>(waiting_.size());
   stats.running = static_cast<int>(running_.size());
   stats.used_pages = pool_.used_pages();

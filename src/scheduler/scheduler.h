@@ -35,8 +35,7 @@ class Scheduler {
   void flush_prefix_cache() { pool_.forget_prefixes(); }
 
   bool idle() const { return by_id_.empty(); }
-  // Leaves `failure` unset.
-  ServiceStats stats() const;
+  GroupStats stats() const;
 
   // At most one earlier step may be uncommitted. The step is empty if nothing can run until that one is
   // committed.
@@ -68,7 +67,7 @@ class Scheduler {
   Queue waiting_;
   Queue running_;
   std::unordered_map<RequestId, std::shared_ptr<Sequence>> by_id_;
-  ServiceStats totals_;
+  GroupStats totals_;
 };
 
 }  // namespace baleen

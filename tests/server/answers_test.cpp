@@ -283,7 +283,7 @@ TEST_F(Answers, TheRoutesThatDescribeTheServer) {
     EXPECT_EQ(get(prefix + "model_info").json()["model_path"], "models/tiny");
     EXPECT_EQ(get(prefix + "server_info").json()["max_total_num_tokens"], 128'000);
   }
-  engine.set_stats({.waiting = 2, .running = 3, .used_pages = 2000});
+  engine.set_stats({{.waiting = 2, .running = 3, .used_pages = 2000}});
   Json load = get("/v1/loads?include=core").json()["loads"][0];
   EXPECT_EQ(Json({load["num_waiting_reqs"], load["num_running_reqs"], load["num_used_tokens"],
                   load["token_usage"]}),

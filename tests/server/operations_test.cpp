@@ -103,12 +103,12 @@ TEST_F(Operations, MetricsAreCurrentUnderBothPeersNames) {
   complete(R"({"max_tokens": 5, "n": 2})");
   complete(R"({"stop": "b", "stream": true})");
   get("/health_generate");
-  engine.set_stats({.waiting = 2,
-                    .running = 3,
-                    .used_pages = 2000,
-                    .prefix_queried_tokens = 80,
-                    .prefix_hit_tokens = 60,
-                    .preemptions = 4});
+  engine.set_stats({{.waiting = 2,
+                     .running = 3,
+                     .used_pages = 2000,
+                     .prefix_queried_tokens = 80,
+                     .prefix_hit_tokens = 60,
+                     .preemptions = 4}});
   get("/metrics");
   const Answer metrics = get("/metrics");
   const std::pair<const char*, double> expected[] = {{"vllm:num_requests_waiting", 2},
@@ -153,7 +153,7 @@ TEST_F(Operations, MetricsAreCurrentUnderBothPeersNames) {
 
 TEST_F(Operations, HealthGenerateTroublesOnlyAnIdleEngine) {
   EXPECT_EQ(get("/health_generate").status, 200);
-  engine.set_stats({.running = 1});
+  engine.set_stats({{.running = 1}});
   EXPECT_EQ(get("/health_generate").status, 200);
   EXPECT_EQ(engine.submitted(), 1U);
 }
