@@ -45,30 +45,39 @@ struct Tensor {
     fail("{}: tensor {} {}", file->path().string(), quoted_text(stored.name), reason);
   }
 
-  void read_rows(int first_row, int rows, void* out) const {
-    if (first_row < 0 || rows < 0 || rows > shape->rows - first_row) {
-      refuse(fmt::format("has {} rows, and {} from row {} were asked for", shape->rows, rows, first_row));
-    }
+  void read(size_t start, size_t bytes, std::byte* out) const {
     // Each piece is checked while it is still in the processor's cache.
     constexpr size_t kPieceBytes = size_t{256} << 10;
-    const size_t start = first_row * shape->row_bytes();
-    const size_t bytes = rows * shape->row_bytes();
     for (size_t done = 0; done < bytes; done += kPieceBytes) {
-      std::byte* piece = static_cast<std::byte*>(out) + done;
       const size_t count = std::min(kPieceBytes, bytes - done);
       try {
-        file->read_at(stored.offset + start + done, piece, count);
+        file->read_at(stored.offset + start + done, out + done, count);
       } catch (const Error& error) {
         refuse(fmt::format("cannot be read: {}", error.what()));
       }
-      if (!all_finite(shape->dtype, piece, count)) refuse("holds a NaN or an infinity; the file is damaged");
+      if (!all_finite(shape->dtype, out + done, count))
+        refuse("holds a NaN or an infinity; the file is damaged");
     }
   }
 
+  void read_cols(int first_row, int rows, int first_col, int cols, void* out) const {
+    if (first_row < 0 || rows < 0 || rows > shape->rows - first_row) {
+      refuse(fmt::format("has {} rows, and {} from row {} were asked for", shape->rows, rows, first_row));
+    }
+    const size_t start = first_row * shape->row_bytes() + first_col * size_of(shape->dtype);
+    const size_t bytes = cols * size_of(shape->dtype);
+    auto* to = static_cast<std::byte*>(out);
+    if (cols == shape->cols) return read(start, rows * bytes, to);
+    for (int r = 0; r < rows; ++r) read(start + r * shape->row_bytes(), bytes, to + r * bytes);
+  }
+
   WeightSource source() const {
-    WeightSource source{.shape = *shape, .read_rows = [this](int first_row, int rows, void* out) {
-                          read_rows(first_row, rows, out);
-                        }};
+    WeightSource source{
+        .shape = *shape,
+        .read_rows = [this](int first_row, int rows,
+                            void* out) { read_cols(first_row, rows, 0, shape->cols, out); },
+        .read_cols = std::bind_front(&Tensor::read_cols, this),
+    };
     if (scales != nullptr) {
       source.read_scales = [this](float* out) { std::ranges::copy(read_as_floats(scales->source()), out); };
     }

@@ -5,6 +5,21 @@
 #include "core/error.h"
 
 namespace baleen {
+namespace {
+
+std::function<void(float*)> slice_scales(const WeightSource& whole, int first_row, int first_col,
+                                         const WeightShape& part) {
+  return [read = whole.read_scales, shape = whole.shape, first_row, first_col, part](float* out) {
+    std::vector<float> all(shape.scale_count());
+    read(all.data());
+    for (int r = 0; r < part.scale_rows(); ++r) {
+      out = std::copy_n(&all[(first_row / kFp8Block + r) * shape.scale_cols() + first_col / kFp8Block],
+                        part.scale_cols(), out);
+    }
+  };
+}
+
+}  // namespace
 
 bool can_stack(const WeightShape& upper, const WeightShape& lower) {
   return upper.dtype == lower.dtype && upper.cols == lower.cols &&
@@ -35,20 +50,46 @@ WeightSource stack(const WeightSource& upper, const WeightSource& lower) {
 }
 
 WeightSource slice_rows(const WeightSource& whole, int first, int rows) {
-  require(first >= 0 && first + rows <= whole.shape.rows && (!whole.shape.scaled() || first % kFp8Block == 0),
+  const bool keeps_blocks = first % kFp8Block == 0 || first % kFp8Block + rows <= kFp8Block;
+  require(first >= 0 && first + rows <= whole.shape.rows && (!whole.shape.scaled() || keeps_blocks),
           "cannot cut rows {} to {} from a {} weight of {} rows", first, first + rows,
           name_of(whole.shape.dtype), whole.shape.rows);
+  if (rows == whole.shape.rows) return whole;
   const WeightShape shape{whole.shape.dtype, rows, whole.shape.cols};
+  WeightSource part{
+      .shape = shape,
+      .read_rows = [read = whole.read_rows, first](int first_row, int count,
+                                                   void* out) { read(first + first_row, count, out); },
+      .read_scales = slice_scales(whole, first, 0, shape),
+  };
+  if (whole.read_cols) {
+    part.read_cols = [read = whole.read_cols, first](int first_row, int count, int first_col, int cols,
+                                                     void* out) {
+      read(first + first_row, count, first_col, cols, out);
+    };
+  }
+  return part;
+}
+
+WeightSource slice_cols(const WeightSource& whole, int first, int cols) {
+  require(first >= 0 && first + cols <= whole.shape.cols && (!whole.shape.scaled() || first % kFp8Block == 0),
+          "cannot cut columns {} to {} from a {} weight of {} columns", first, first + cols,
+          name_of(whole.shape.dtype), whole.shape.cols);
+  if (cols == whole.shape.cols) return whole;
+  const WeightShape shape{whole.shape.dtype, whole.shape.rows, cols};
   return {
       .shape = shape,
-      .read_rows = [whole, first](int first_row, int count,
-                                  void* out) { whole.read_rows(first + first_row, count, out); },
-      .read_scales =
-          [whole, first, shape](float* out) {
-            std::vector<float> all(whole.shape.scale_count());
-            whole.read_scales(all.data());
-            std::copy_n(all.begin() + first / kFp8Block * shape.scale_cols(), shape.scale_count(), out);
+      .read_rows =
+          [whole, first, shape](int first_row, int rows, void* out) {
+            if (whole.read_cols) return whole.read_cols(first_row, rows, first, shape.cols, out);
+            std::vector<std::byte> row(whole.shape.row_bytes());
+            for (int r = 0; r < rows; ++r) {
+              whole.read_rows(first_row + r, 1, row.data());
+              std::copy_n(row.data() + first * size_of(shape.dtype), shape.row_bytes(),
+                          static_cast<std::byte*>(out) + r * shape.row_bytes());
+            }
           },
+      .read_scales = slice_scales(whole, 0, first, shape),
   };
 }
 

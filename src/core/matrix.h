@@ -51,20 +51,24 @@ struct WeightShape {
   bool operator==(const WeightShape&) const = default;
 };
 
-// A weight that is read a few rows at a time, so that loading never holds a second copy of it. Both functions
+// A weight that is read a few rows at a time, so that loading never holds a second copy of it. The functions
 // write host memory, may be called from several threads at once, and throw Error.
 struct WeightSource {
   WeightShape shape;
   std::function<void(int first_row, int rows, void* out)> read_rows;
   std::function<void(float* out)> read_scales;  // FP8 only
+  // The same as `read_rows` for some of the columns, where the source can leave the others unread; or empty.
+  std::function<void(int first_row, int rows, int first_col, int cols, void* out)> read_cols;
 };
 
 // Whether `lower` can follow `upper` in one weight: same type and width, and no FP8 block shared between
 // them.
 bool can_stack(const WeightShape& upper, const WeightShape& lower);
 WeightSource stack(const WeightSource& upper, const WeightSource& lower);
-// Some consecutive rows of a weight. In FP8 they must begin a block.
+// Some consecutive rows of a weight. In FP8 they must begin a block, or lie within one.
 WeightSource slice_rows(const WeightSource& whole, int first, int rows);
+// Some consecutive columns. In FP8 they must begin a block.
+WeightSource slice_cols(const WeightSource& whole, int first, int cols);
 
 // The whole weight in F32 with its scales applied, for small tensors and for tests.
 std::vector<float> read_as_floats(const WeightSource& source);

@@ -14,7 +14,7 @@ namespace {
 std::unique_ptr<Model> load_model(Backend& backend, const ModelConfig& config, const WeightStore& weights,
                                   const Plan& plan, const WeightLoader::Progress& progress) {
   WeightLoader loader(backend, weights, WeightLoader::Mode::kLoad, progress);
-  return make_model(config, loader, plan.steps.fp8_activations);
+  return make_model(config, loader, plan.steps.fp8_activations, plan.steps.exchange, 0);
 }
 
 ServiceInfo describe(const DeviceTraits& device, const ModelConfig& config, const Plan& plan) {
@@ -246,7 +246,8 @@ Plan make_plan(const Node& node, const ModelConfig& config, const WeightStore& w
   Backend& backend = *node.backends.front();
   StepPlan steps = plan_steps(options, config, backend.traits());
   WeightLoader loader(backend, weights, WeightLoader::Mode::kMeasure);
-  Footprint footprint = Runner::measure(backend, *make_model(config, loader, steps.fp8_activations), steps);
+  Footprint footprint =
+      Runner::measure(backend, *make_model(config, loader, steps.fp8_activations, steps.exchange, 0), steps);
   footprint.weights_bytes = loader.bytes();
   return plan_memory(options, backend.traits(), backend.memory(), std::move(steps), footprint);
 }

@@ -19,6 +19,14 @@ struct BuildContext {
   const ModelConfig& config;
   WeightLoader& loader;
   Precision precision;
+  const ExchangePlan& exchange;
+  int rank;
+
+  const Layout& layout() const { return exchange.layout; }
+  // This rank's run of something that its group slices.
+  Range member_part(int total, int unit = 1) const {
+    return even_part(total, layout().group_size, layout().member_of(rank), unit);
+  }
 };
 
 // A block keeps its own intermediate values in `temporaries`, and lends `scratch` to operations. Blocks run
@@ -35,6 +43,12 @@ struct BlockCall {
   Matrix out;     // what is to be added to it
   std::byte* temporaries;
   Scratch scratch;
+  int layer;
+
+  // Completes `out`, of which each member of the group has made one term.
+  void sum_over_group() const {
+    if (batch.lane != nullptr) batch.lane->sum(out, layer);
+  }
 };
 
 class Block {
@@ -62,13 +76,15 @@ std::unique_ptr<AttentionBlock> make_grouped_attention(const BuildContext& conte
                                                        const std::string& prefix);
 std::unique_ptr<FeedForwardBlock> make_dense_mlp(const BuildContext& context, const std::string& prefix);
 
-struct MoeWeights {
-  std::unique_ptr<PackedMatrix> router;
-  DeviceVector bias;  // may be empty
-  std::unique_ptr<PackedMlps> experts;
-  std::unique_ptr<PackedMlps> shared;  // may be null
+// Where an architecture keeps a MoE layer.
+struct MoeTensors {
+  std::string router;
+  std::string bias;     // empty for none
+  std::string shared;   // the shared expert's prefix; empty for none
+  std::string experts;  // their common prefix, for errors
+  std::function<MlpSource(int expert)> open_expert;
 };
-std::unique_ptr<FeedForwardBlock> make_moe(const BuildContext& context, MoeWeights weights);
+std::unique_ptr<FeedForwardBlock> make_moe(const BuildContext& context, const MoeTensors& tensors);
 
 struct LayerBlocks {
   std::unique_ptr<AttentionBlock> attention;

@@ -7,20 +7,15 @@ namespace baleen {
 namespace {
 
 std::unique_ptr<FeedForwardBlock> make_experts(const BuildContext& context, const std::string& prefix) {
-  WeightLoader& loader = context.loader;
   const MoeConfig& moe = *context.config.moe;
-  std::vector<MlpSource> experts;
-  for (int e = 0; e < moe.rule.experts; ++e) {
-    experts.push_back(loader.open_mlp(prefix + "experts." + std::to_string(e) + "."));
-  }
-  MoeWeights weights{.router = loader.matrix(loader.open(prefix + "gate.weight")),
-                     .experts = loader.mlps(experts, prefix + "experts.")};
-  if (moe.router_bias) weights.bias = loader.vector(prefix + "gate.e_score_correction_bias");
-  if (moe.shared_width > 0) {
-    const std::string shared = prefix + "shared_experts.";
-    weights.shared = loader.mlps(std::array{loader.open_mlp(shared)}, shared);
-  }
-  return make_moe(context, std::move(weights));
+  const std::string experts = prefix + "experts.";
+  return make_moe(context, {.router = prefix + "gate.weight",
+                            .bias = moe.router_bias ? prefix + "gate.e_score_correction_bias" : "",
+                            .shared = moe.shared_width > 0 ? prefix + "shared_experts." : "",
+                            .experts = experts,
+                            .open_expert = [&](int e) {
+                              return context.loader.open_mlp(experts + std::to_string(e) + ".");
+                            }});
 }
 
 }  // namespace

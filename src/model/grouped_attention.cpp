@@ -5,19 +5,25 @@
 namespace baleen {
 namespace {
 
-GroupedShape shape_of(const GroupedConfig& config) {
-  return {config.heads, config.kv_heads, config.head_size};
+// The KV heads that some query heads read. Members repeat them where there are too few to go round.
+Range kv_heads_of(const GroupedConfig& config, Range heads) {
+  const int readers = config.heads / config.kv_heads;
+  return {heads.first / readers, ceil_div(heads.count, readers)};
 }
 
 class GroupedAttention final : public AttentionBlock {
  public:
-  GroupedAttention(const BuildContext& context, const std::string& prefix)
-      : shape_(shape_of(std::get<GroupedConfig>(context.config.attention))),
+  GroupedAttention(const BuildContext& context, const std::string& prefix, Range heads, Range kv_heads,
+                   int head_size)
+      : shape_{heads.count, kv_heads.count, head_size},
         precision_(context.precision),
         softmax_scale_(context.config.softmax_scale),
         input_(context.loader,
-               {prefix + "q_proj.weight", prefix + "k_proj.weight", prefix + "v_proj.weight"}),
-        output_(context.loader, {prefix + "o_proj.weight"}) {}
+               {{.name = prefix + "q_proj.weight", .rows = channels_of(heads, head_size)},
+                {.name = prefix + "k_proj.weight", .rows = channels_of(kv_heads, head_size)},
+                {.name = prefix + "v_proj.weight", .rows = channels_of(kv_heads, head_size)}}),
+        output_(context.loader, {{.name = prefix + "o_proj.weight", .cols = channels_of(heads, head_size)}}) {
+  }
 
   LayerCache cache() const override { return {shape_.cache_width() * size_of(precision_.activation)}; }
 
@@ -50,6 +56,7 @@ class GroupedAttention final : public AttentionBlock {
     });
     if (attended.quantized()) call.stream.quantize(attended);
     output_.apply(call, attended, call.out);
+    call.sum_over_group();
   }
 
  private:
@@ -70,7 +77,10 @@ class GroupedAttention final : public AttentionBlock {
 
 std::unique_ptr<AttentionBlock> make_grouped_attention(const BuildContext& context,
                                                        const std::string& prefix) {
-  return std::make_unique<GroupedAttention>(context, prefix);
+  const auto& config = std::get<GroupedConfig>(context.config.attention);
+  const Range heads = context.member_part(config.heads);
+  return std::make_unique<GroupedAttention>(context, prefix, heads, kv_heads_of(config, heads),
+                                            config.head_size);
 }
 
 }  // namespace baleen

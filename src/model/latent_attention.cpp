@@ -5,20 +5,34 @@
 namespace baleen {
 namespace {
 
+WeightPart queries_of(const std::string& name, Range heads) {
+  return {.name = name, .rows = channels_of(heads, LatentShape::kUnrotated + LatentShape::kRotary)};
+}
+
+WeightSource up_projection_of(const WeightSource& whole, Range heads) {
+  const Range rows = channels_of(heads, LatentShape::kUnrotated + LatentShape::kValue);
+  return slice_rows(whole, rows.first, rows.count);
+}
+
+// A group slices the heads. They all read the same latents, so every member makes and caches those.
 class LatentAttention final : public AttentionBlock {
  public:
   LatentAttention(const BuildContext& context, const std::string& prefix)
       : config_(std::get<LatentConfig>(context.config.attention)),
+        heads_(context.member_part(config_.heads)),
         precision_(context.precision),
         softmax_scale_(context.config.softmax_scale),
-        input_(context.loader, {prefix + (config_.query_rank > 0 ? "q_a_proj.weight" : "q_proj.weight"),
-                                prefix + "kv_a_proj_with_mqa.weight"}),
+        input_(context.loader, {config_.query_rank > 0 ? WeightPart{prefix + "q_a_proj.weight"}
+                                                       : queries_of(prefix + "q_proj.weight", heads_),
+                                {prefix + "kv_a_proj_with_mqa.weight"}}),
         latent_norm_(context.loader.vector(prefix + "kv_a_layernorm.weight")),
-        up_(context.loader.latent(config_.heads, context.loader.open(prefix + "kv_b_proj.weight"))),
-        output_(context.loader, {prefix + "o_proj.weight"}) {
+        up_(context.loader.latent(
+            heads_.count, up_projection_of(context.loader.open(prefix + "kv_b_proj.weight"), heads_))),
+        output_(context.loader,
+                {{.name = prefix + "o_proj.weight", .cols = channels_of(heads_, LatentShape::kValue)}}) {
     if (config_.query_rank > 0) {
       query_norm_ = context.loader.vector(prefix + "q_a_layernorm.weight");
-      query_up_ = Projection(context.loader, {prefix + "q_b_proj.weight"});
+      query_up_ = Projection(context.loader, {queries_of(prefix + "q_b_proj.weight", heads_)});
     }
   }
 
@@ -61,6 +75,7 @@ class LatentAttention final : public AttentionBlock {
     });
     if (t.attended.quantized()) call.stream.quantize(t.attended);
     output_.apply(call, t.attended, call.out);
+    call.sum_over_group();
   }
 
  private:
@@ -74,7 +89,7 @@ class LatentAttention final : public AttentionBlock {
   Temporaries lay_out(Arena& arena, int rows) const {
     const auto [dtype, fp8] = precision_;
     Temporaries t{.projected = arena.matrix(dtype, rows, input_.width()),
-                  .attended = arena.operand(dtype, rows, config_.heads * LatentShape::kValue, fp8)};
+                  .attended = arena.operand(dtype, rows, heads_.count * LatentShape::kValue, fp8)};
     if (query_up_) {
       t.query_latent = arena.operand(dtype, rows, config_.query_rank, fp8);
       t.queries = arena.matrix(dtype, rows, query_up_->width());
@@ -83,6 +98,7 @@ class LatentAttention final : public AttentionBlock {
   }
 
   LatentConfig config_;
+  Range heads_;
   Precision precision_;
   float softmax_scale_;
   Projection input_;  // the queries or their latent, then the KV latent and the rotary key

@@ -14,13 +14,12 @@ std::unique_ptr<FeedForwardBlock> make_stacked_experts(const BuildContext& conte
   const int hidden = context.config.hidden;
   const WeightSource input = loader.open(prefix + "input_linear.weight");
   const WeightSource output = loader.open(prefix + "output_linear.weight");
-  std::vector<MlpSource> experts;
-  for (int e = 0; e < context.config.moe->rule.experts; ++e) {
-    experts.push_back({slice_rows(input, 2 * e * width, width), slice_rows(input, (2 * e + 1) * width, width),
-                       slice_rows(output, e * hidden, hidden)});
-  }
-  return make_moe(context, {.router = loader.matrix(loader.open(prefix + "router.layer.weight")),
-                            .experts = loader.mlps(experts, prefix)});
+  const auto open_expert = [&](int e) -> MlpSource {
+    return {slice_rows(input, 2 * e * width, width), slice_rows(input, (2 * e + 1) * width, width),
+            slice_rows(output, e * hidden, hidden)};
+  };
+  return make_moe(context,
+                  {.router = prefix + "router.layer.weight", .experts = prefix, .open_expert = open_expert});
 }
 
 }  // namespace

@@ -5,8 +5,10 @@
 
 namespace baleen {
 
-std::unique_ptr<Model> make_model(const ModelConfig& config, WeightLoader& loader, bool fp8_activations) {
-  const BuildContext context{config, loader, {loader.backend().traits().activation_dtype, fp8_activations}};
+std::unique_ptr<Model> make_model(const ModelConfig& config, WeightLoader& loader, bool fp8_activations,
+                                  const ExchangePlan& exchange, int rank) {
+  const BuildContext context{
+      config, loader, {loader.backend().traits().activation_dtype, fp8_activations}, exchange, rank};
   switch (config.architecture) {
     case Architecture::kDeepseekV2:
     case Architecture::kDeepseekV3:

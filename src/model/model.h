@@ -39,14 +39,23 @@ enum class Stage : uint8_t { kAttendAndRoute, kSharedExperts, kRoutedExperts, kC
 inline constexpr std::array kStages = {Stage::kAttendAndRoute, Stage::kSharedExperts, Stage::kRoutedExperts,
                                        Stage::kCombine};
 
-// The device's copy of one layer's routing, valid until the micro-batch's next pass.
+// The device's copy of one layer's routing, valid until the micro-batch's next pass. A rank has only the
+// picks of its Layout::own_rows, the first of which comes first.
 struct Picks {
   const ExpertId* ids = nullptr;  // [rows, per_row]; null in a dense layer
   int per_row = 0;
 };
 
-// Weights and the order of operations. A pass is `embed`, every stage of every layer, `finish`, then any
-// `logits`. These only enqueue work, and change nothing in the model.
+// What a layer hands to the next, on the device and without padding between rows. It is the same on every
+// member of a group.
+struct HiddenState {
+  Matrix residual;  // F32 [rows, hidden]
+  Matrix branch;    // activation [rows, hidden]: the layer's last output, which is yet to be added
+};
+
+// One rank's weights, and the order of operations. A pass is `embed`, every stage of every layer, `finish`,
+// then any `logits`. These only enqueue work, and change nothing in the model. Every rank goes through the
+// stages, with rows or without, and the members of a group make all calls alike.
 class Model {
  public:
   virtual ~Model() = default;
@@ -54,8 +63,10 @@ class Model {
   virtual int vocabulary() const = 0;
   virtual float logit_scale() const = 0;
   virtual std::vector<LayerCache> layers() const = 0;
+  // With a `sibling`, whose limits are no smaller, the two share the operations' scratch. That never holds
+  // anything from one call to the next, so their micro-batches may alternate on one stream.
   virtual std::unique_ptr<Activations> make_activations(Arena& arena, const StepLimits& limits,
-                                                        int logit_rows) const = 0;
+                                                        int logit_rows, const Activations* sibling) const = 0;
 
   virtual void embed(Stream& stream, const MicroBatch& batch) const = 0;
   virtual void run(Stream& stream, const MicroBatch& batch, int layer, Stage stage) const = 0;
@@ -66,10 +77,13 @@ class Model {
                       const Matrix& out) const = 0;
 
   virtual Picks picks(const Activations& activations, int layer) const = 0;
+  // Valid from a layer's last stage until the micro-batch's next call.
+  virtual HiddenState hidden_state(const MicroBatch& batch) const = 0;
 };
 
-// With `fp8_activations`, the inputs of products with FP8 weights are quantized. The model must not outlive
-// the loader's back end.
-std::unique_ptr<Model> make_model(const ModelConfig& config, WeightLoader& loader, bool fp8_activations);
+// Opens only the share of `rank`, in a layout that the plan has accepted. With `fp8_activations`, the inputs
+// of products with FP8 weights are quantized. The model must not outlive the loader's back end.
+std::unique_ptr<Model> make_model(const ModelConfig& config, WeightLoader& loader, bool fp8_activations,
+                                  const ExchangePlan& exchange, int rank);
 
 }  // namespace baleen

@@ -4,16 +4,25 @@
 
 namespace baleen {
 
-Projection::Projection(WeightLoader& loader, std::initializer_list<std::string> names) {
+Projection::Projection(WeightLoader& loader, std::initializer_list<WeightPart> parts) {
   std::vector<WeightSource> sources;
-  for (const std::string& name : names) {
-    WeightSource source = loader.open(name);
+  const auto add = [&](WeightSource source) {
     width_ += source.shape.rows;
     if (!sources.empty() && can_stack(sources.back().shape, source.shape)) {
       sources.back() = stack(sources.back(), source);
     } else {
       sources.push_back(std::move(source));
     }
+  };
+  for (const WeightPart& part : parts) {
+    WeightSource source = loader.open(part.name);
+    if (part.cols) source = slice_cols(source, part.cols->first, part.cols->count);
+    const Range rows = part.rows.value_or(Range{0, source.shape.rows});
+    // Heads may begin inside an FP8 block. The rest of that block is then a weight of its own.
+    const int cut =
+        source.shape.scaled() ? std::min(round_up(rows.first, kFp8Block), rows.end()) : rows.first;
+    if (cut > rows.first) add(slice_rows(source, rows.first, cut - rows.first));
+    if (cut < rows.end()) add(slice_rows(source, cut, rows.end() - cut));
   }
   for (const WeightSource& source : sources) parts_.push_back(loader.matrix(source));
 }

@@ -52,17 +52,17 @@ std::unique_ptr<PackedLatent> WeightLoader::latent(int heads, const WeightSource
 
 DeviceVector WeightLoader::vector(const std::string& name) {
   const WeightSource source = open(name);
-  return vector(stream_ ? read_as_floats(source) : std::vector<float>(source.shape.cols));
+  return array(stream_ ? read_as_floats(source) : std::vector<float>(source.shape.cols));
 }
 
-DeviceVector WeightLoader::vector(std::span<const float> values) {
-  DeviceVector loaded;
+Buffer WeightLoader::upload(std::span<const std::byte> bytes) {
+  Buffer loaded;
   if (stream_) {
-    loaded.buffer = backend_.allocate(values.size_bytes());
-    stream_->upload(loaded.buffer.get(), values.data(), values.size_bytes());
+    loaded = backend_.allocate(bytes.size());
+    stream_->upload(loaded.get(), bytes.data(), bytes.size());
     stream_->synchronize();
   }
-  count(round_up(values.size_bytes(), Arena::kAlignment));
+  count(round_up(bytes.size(), Arena::kAlignment));
   return loaded;
 }
 

@@ -4,17 +4,20 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "checkpoint/weight_store.h"
 #include "ops/backend.h"
 
 namespace baleen {
 
-// A small weight, such as a norm's, as F32 on the device.
-struct DeviceVector {
+template <class T>
+struct DeviceArray {
   Buffer buffer;
-  const float* data() const { return reinterpret_cast<const float*>(buffer.get()); }
+  const T* data() const { return reinterpret_cast<const T*>(buffer.get()); }
 };
+// A small weight, such as a norm's, as F32 on the device.
+using DeviceVector = DeviceArray<float>;
 
 // Brings a model's weights to the device, or only adds up what they would take. A model is built once each
 // way: the measured one holds shapes alone and gives the memory plan, which therefore cannot drift from what
@@ -38,11 +41,15 @@ class WeightLoader {
   std::unique_ptr<PackedMlps> mlps(std::span<const MlpSource> sources, const std::string& name);
   std::unique_ptr<PackedLatent> latent(int heads, const WeightSource& up_projection);
   DeviceVector vector(const std::string& name);
-  DeviceVector vector(std::span<const float> values);
+  template <class T>
+  DeviceArray<T> array(const std::vector<T>& values) {
+    return {upload(std::as_bytes(std::span(values)))};
+  }
 
  private:
   template <class PackedType, class Shape, class Pack>
   std::unique_ptr<PackedType> pack(const Shape& shape, const Pack& read_and_pack);
+  Buffer upload(std::span<const std::byte> bytes);
   void count(size_t bytes);
 
   Backend& backend_;

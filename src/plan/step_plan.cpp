@@ -1,18 +1,31 @@
 #include <algorithm>
+#include <bit>
 
 #include "core/error.h"
+#include "core/units.h"
+#include "ops/wire.h"
+#include "plan/layout_rules.h"
 #include "plan/plan.h"
 
 namespace baleen {
 namespace {
 
 constexpr int kDefaultMaxRunning = 256;
-constexpr double kDeviceWatchdogSeconds = 300;
+constexpr double kDefaultWatchdogSeconds = 300;
 constexpr int kMaxRunning = 1 << 14;
 constexpr int kMaxStepRows = 1 << 17;
 // After a preemption, generated tokens are recomputed at least this many at a time, however few requests may
 // run.
 constexpr int kRecomputeRows = 256;
+// Between nodes, a rank's boxes take about three times the room of its replies.
+constexpr size_t kDefaultReplyBytes = kGiB;
+constexpr size_t kFewestDefaultOwnRows = 128;
+constexpr int kHostLogitRows = 64;
+constexpr int kDeviceLogitRows = 256;
+
+// A pass shares rows with its group for the embedding, four times in a layer and once for each slice of
+// logits, and a stamp numbers the turns of both lanes.
+static_assert(2 * (1 + 4 * Fault::kNoLayer + kMaxStepRows / kHostLogitRows) <= UINT16_MAX);
 
 int checked(const char* flag, int value, int limit) {
   require(value >= 1 && value <= limit, "{} must be from 1 to {}, not {}", flag, limit, value);
@@ -43,19 +56,79 @@ std::vector<int> graph_sizes(const EngineOptions& options, int max_running) {
   return sizes;
 }
 
+bool dispatches(const Layout& layout, const ModelConfig& config) { return layout.ranks() > 1 && config.moe; }
+
+// A CPU is at full speed well before 512 rows, and a longer step would only stall the requests that are
+// decoding. Among many ranks the step shrinks, because each keeps room for the replies to every node.
+int default_rows(const Layout& layout, const ModelConfig& config, const DeviceTraits& device) {
+  const int rows = device.host_memory ? 512 : 8192;
+  if (!dispatches(layout, config)) return rows;
+  const size_t replies = layout.expert_slices * (layout.blocks() == 1 ? 1 : config.moe->rule.picks);
+  const size_t row_bytes = layout.nodes * replies * row_record_bytes(device.activation_dtype, config.hidden);
+  const size_t own_rows = std::max(std::bit_floor(kDefaultReplyBytes / row_bytes), kFewestDefaultOwnRows);
+  return static_cast<int>(std::min<size_t>(rows, own_rows * layout.group_size));
+}
+
+// Decides the size of a step, and which mode takes steps of which size.
+ExchangePlan plan_exchange(const EngineOptions& options, const ModelConfig& config,
+                           const DeviceTraits& device, const NodeTraits& node) {
+  const Layout layout = checked_layout(options.layout, config);
+  ExchangePlan plan{
+      .layout = layout,
+      .dtype = device.activation_dtype,
+      .hidden = config.hidden,
+      .vocabulary = config.vocabulary,
+      .rule = config.moe ? config.moe->rule : RoutingRule{},
+      .group_rows = checked("--max-num-batched-tokens",
+                            options.max_num_batched_tokens.value_or(default_rows(layout, config, device)),
+                            kMaxStepRows),
+  };
+  const int own_rows = ceil_div(plan.group_rows, layout.group_size);
+  plan.low_latency_rows = own_rows;
+  if (!dispatches(layout, config)) return plan;
+
+  plan.lanes = options.dual_batch ? 2 : 1;
+  plan.low_latency_rows = options.exchange_mode == ExchangeMode::kHighThroughput
+                              ? 0
+                              : std::min(own_rows, checked("SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK",
+                                                           options.low_latency_rows, kMaxStepRows));
+  if (options.exchange_mode == ExchangeMode::kLowLatency) {
+    plan.group_rows = std::min(plan.group_rows, plan.low_latency_rows * layout.group_size);
+  } else if (plan.low_latency_rows < own_rows) {
+    plan.high_throughput_rows = own_rows;
+    // As many as a single rank's experts would take in a step.
+    plan.round_picks = plan.group_rows * plan.rule.picks;
+    plan.device_links = layout.nodes > 1 && node.own_process && !device.host_memory;
+  }
+  return plan;
+}
+
+// Only low-latency steps can be captured.
+std::vector<int> captured_sizes(const EngineOptions& options, const ExchangePlan& exchange, int max_running) {
+  const int most = std::min(max_running, exchange.low_latency_rows * exchange.layout.group_size);
+  if (most > 0) return graph_sizes(options, most);
+  require(options.graph_sizes.empty() && !options.max_graph_size,
+          "{} asks for graphs, and the high-throughput exchange cannot be captured; leave it out, or use "
+          "--deepep-mode auto or low_latency",
+          options.graph_sizes.empty() ? "--max-cudagraph-capture-size" : "--cudagraph-capture-sizes");
+  return {};
+}
+
 }  // namespace
 
-StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, const DeviceTraits& device) {
+StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, const DeviceTraits& device,
+                    const NodeTraits& node) {
   const int context = options.max_model_len.value_or(config.max_positions);
   require(context >= 1 && context <= config.max_positions,
           "--max-model-len must be from 1 to {}, this model's own limit, not {}", config.max_positions,
           context);
 
-  // A CPU is at full speed well before 512 rows, and a longer step would only stall the requests that are
-  // decoding.
-  const int rows =
-      checked("--max-num-batched-tokens",
-              options.max_num_batched_tokens.value_or(device.host_memory ? 512 : 8192), kMaxStepRows);
+  ExchangePlan exchange = plan_exchange(options, config, device, node);
+  const int rows = exchange.group_rows;
+  exchange.logit_rows = std::min(rows, device.host_memory ? kHostLogitRows : kDeviceLogitRows);
+  // A step on a CPU can honestly take minutes, so a lone rank there has a limit only if the user gives one.
+  const bool watched = options.watchdog_seconds || !device.host_memory || exchange.layout.ranks() > 1;
+  exchange.timeout_seconds = options.watchdog_seconds.value_or(kDefaultWatchdogSeconds);
   // Every running request has a row in every step.
   const int running = std::min(
       rows, checked("--max-num-seqs", options.max_num_seqs.value_or(kDefaultMaxRunning), kMaxRunning));
@@ -69,16 +142,18 @@ StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, con
       .limits = {.rows = rows,
                  .generated_rows = std::min(rows, std::max(running, kRecomputeRows)),
                  .segments = running},
-      .logit_rows = std::min(rows, device.host_memory ? 64 : 256),
+      .logit_rows = exchange.logit_rows,
       .page_size = checked("--block-size", options.page_size, kMaxPageSize),
       .max_context = context,
-      .graph_sizes = options.graphs && device.graphs ? graph_sizes(options, running) : std::vector<int>{},
+      .graph_sizes =
+          options.graphs && device.graphs ? captured_sizes(options, exchange, running) : std::vector<int>{},
       .overlap = options.overlap_scheduling,
-      // A step on a CPU can honestly take minutes, so there only the user can say what is too long.
-      .watchdog_seconds =
-          options.watchdog_seconds || device.host_memory ? options.watchdog_seconds : kDeviceWatchdogSeconds,
+      .watchdog_seconds = watched ? std::optional(exchange.timeout_seconds) : std::nullopt,
       .prefix_caching = options.prefix_caching,
       .reuse_generated_kv = options.reuse_generated_kv,
+      .exchange = exchange,
+      .dual_batch_decode_rows = options.dual_batch_decode_rows,
+      .dual_batch_prefill_rows = options.dual_batch_prefill_rows,
   };
 }
 

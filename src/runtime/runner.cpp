@@ -18,7 +18,7 @@ size_t bias_capacity(const StepPlan& plan) { return Runner::kBiasesPerDraw * pla
 }  // namespace
 
 Runner::Workspace::Workspace(Arena& arena, const Backend& backend, const Model& model, const StepPlan& plan)
-    : activations(model.make_activations(arena, plan.limits, plan.logit_rows)),
+    : activations(model.make_activations(arena, plan.limits, plan.logit_rows, nullptr)),
       logits(arena.matrix(DType::kF32, plan.logit_rows, model.vocabulary())),
       sample_scratch(arena.bytes(backend.sample_scratch_bytes(model.vocabulary(), plan.logit_rows))),
       biases(arena.take<TokenBias>(bias_capacity(plan))),

@@ -1,0 +1,102 @@
+#include "plan/layout_rules.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <functional>
+
+#include "core/error.h"
+#include "ops/wire.h"
+
+namespace baleen {
+namespace {
+
+// Says what is wrong with a value, or nothing.
+using Objection = std::function<std::string(int)>;
+
+// "2, 4 or 8": the nearest values that work. 1 is offered only where no other does.
+std::string alternatives(int wanted, const Objection& objection) {
+  constexpr size_t kOffered = 3;
+  std::vector<int> values;
+  for (int value = 2; value <= Layout::kMaxRanks; ++value) {
+    if (objection(value).empty()) values.push_back(value);
+  }
+  if (values.empty()) return objection(1).empty() ? "1" : "another number of ranks";
+  std::ranges::sort(values, {}, [&](int value) { return std::pair(std::abs(value - wanted), value); });
+  values.resize(std::min(values.size(), kOffered));
+  std::ranges::sort(values);
+  std::string text;
+  for (const int value : values)
+    text += fmt::format("{}{}", text.empty() ? "" : value == values.back() ? " or " : ", ", value);
+  return text;
+}
+
+void check(std::string_view name, int value, const Objection& objection, std::string_view hint = {}) {
+  const std::string reason = objection(value);
+  if (!reason.empty()) fail("{}={} {}; use {}{}", name, value, reason, alternatives(value, objection), hint);
+}
+
+// Dense layers and shared experts set no limit, as a member may hold none of their width.
+std::string object_to_group(const ModelConfig& config, int size) {
+  const int heads = std::visit([](const auto& attention) { return attention.heads; }, config.attention);
+  if (heads % size != 0) return fmt::format("does not divide {} attention heads", heads);
+  if (const auto* grouped = std::get_if<GroupedConfig>(&config.attention)) {
+    if (grouped->kv_heads % size != 0 && size % grouped->kv_heads != 0)
+      return fmt::format("neither divides {} KV heads nor is a multiple of them", grouped->kv_heads);
+    const int channels = heads / size * grouped->head_size;
+    if (size > 1 && channels % slicing_unit(config.block_fp8) != 0) {
+      return fmt::format("leaves a rank {} channels of attention, which cuts the FP8 blocks of {}", channels,
+                         kFp8Block);
+    }
+  }
+  if (Layout{.group_size = size}.vocabulary_part(config.vocabulary) * (size - 1) >= config.vocabulary)
+    return fmt::format("leaves a rank none of the vocabulary of {}", config.vocabulary);
+  return {};
+}
+
+std::string object_to_blocks(const ModelConfig& config, int ranks, int blocks) {
+  const MoeConfig& moe = *config.moe;
+  if (ranks % blocks != 0) return fmt::format("does not divide {} ranks", ranks);
+  if (blocks > moe.rule.experts) return fmt::format("is more than the {} experts", moe.rule.experts);
+  const int unit = slicing_unit(config.block_fp8);
+  if (ranks / blocks > ceil_div(moe.expert_width, unit)) {
+    return fmt::format("slices each expert over {} ranks, and a width of {} makes only {} of {} channels",
+                       ranks / blocks, moe.expert_width, ceil_div(moe.expert_width, unit), unit);
+  }
+  return {};
+}
+
+std::string object_to_nodes(const Layout& layout, int nodes) {
+  if (layout.ranks() % nodes != 0) return fmt::format("does not divide {} ranks", layout.ranks());
+  const int size = layout.ranks() / nodes;
+  if (size % layout.group_size != 0 && layout.group_size % size != 0) {
+    return fmt::format("puts {} ranks on a node, and a group of {} must lie within a node or be whole nodes",
+                       size, layout.group_size);
+  }
+  return {};
+}
+
+}  // namespace
+
+Layout checked_layout(Layout layout, const ModelConfig& config) {
+  if (!config.moe) layout.expert_slices = 1;
+  if (layout == Layout{}) return layout;
+  require(layout.groups >= 1 && layout.group_size >= 1 &&
+              int64_t{layout.groups} * layout.group_size <= Layout::kMaxRanks,
+          "dp={} and tp={} must make from 1 to {} ranks", layout.groups, layout.group_size,
+          Layout::kMaxRanks);
+  require(layout.nodes >= 1, "--nnodes must be at least 1, not {}", layout.nodes);
+  require(config.layers <= Fault::kNoLayer,
+          "a model on several ranks may have {} layers, and this one has {}", Fault::kNoLayer, config.layers);
+
+  check("tp", layout.group_size, [&](int size) { return object_to_group(config, size); });
+  check("--nnodes", layout.nodes, [&](int nodes) { return object_to_nodes(layout, nodes); });
+  if (!config.moe) return layout;
+  require(layout.expert_slices >= 1 && layout.ranks() % layout.expert_slices == 0,
+          "experts cannot be sliced {} ways, which does not divide {} ranks", layout.expert_slices,
+          layout.ranks());
+  const Objection blocks = [&](int count) { return object_to_blocks(config, layout.ranks(), count); };
+  check("ep", layout.blocks(), blocks, blocks(layout.ranks()).empty() ? ", or --enable-expert-parallel" : "");
+  return layout;
+}
+
+}  // namespace baleen

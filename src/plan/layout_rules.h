@@ -1,0 +1,14 @@
+#pragma once
+
+#include "checkpoint/config.h"
+#include "core/layout.h"
+
+namespace baleen {
+
+// A weight's input width is cut only at multiples of this.
+constexpr int slicing_unit(bool fp8) { return fp8 ? kFp8Block : 32; }
+
+// The layout as this model will use it. Throws Error, naming what does not divide and the values that would.
+Layout checked_layout(Layout layout, const ModelConfig& config);
+
+}  // namespace baleen
