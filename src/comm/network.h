@@ -14,6 +14,7 @@ namespace baleen {
 
 enum class Topic : uint8_t { kBoxes, kSteps, kRequests, kStartUp, kFailure, kReports };
 inline constexpr int kTopics = 6;
+inline constexpr size_t kMaxMessageBytes = size_t{256} << 20;
 
 // Messages between the nodes of one server. They arrive whole and, between two nodes and within a topic, in
 // order. A node may send to itself. Every function may be called from any thread.
@@ -33,7 +34,8 @@ class Network {
   // False where the nodes are only pretended, within one process.
   virtual bool separate_processes() const = 0;
 
-  // Copies both parts, and never waits for the peer. What is sent to a lost node is dropped.
+  // Copies both parts, and never waits for the peer. What is sent to a lost node is dropped. The parts arrive
+  // with no particular alignment. Throws Error if together they are over kMaxMessageBytes.
   virtual void send(int node, Topic topic, Bytes head, Bytes body = {}) = 0;
 
   // Messages that came before there was a handler are kept for it, and so are losses. An empty handler takes
@@ -52,6 +54,8 @@ struct LinkDelay {
   double bytes_per_second = 0;  // of all that a node sends; 0 for no limit
 };
 std::vector<std::unique_ptr<Network>> make_local_networks(int nodes, const LinkDelay& delay);
+// For a delay that changes. Each sender's thread asks for it, message by message.
+std::vector<std::unique_ptr<Network>> make_local_networks(int nodes, std::function<LinkDelay()> delay);
 
 struct Rendezvous {
   int nodes = 1;

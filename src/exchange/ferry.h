@@ -52,8 +52,8 @@ class Ferry {
     int64_t relay_bytes = 0;
     int64_t share_bytes = 0;
   };
-  // Sees each box that comes over the network before it is signalled, and may change it. For injecting
-  // faults.
+  // Sees each box whose records come over the network before it is signalled, and may change it. `records` is
+  // the whole berth. For injecting faults.
   using Inspector = std::function<void(const BoxName&, Signal& signal, std::span<std::byte> records)>;
 
   // Must be destroyed before the network, and before the boxes' memory.
