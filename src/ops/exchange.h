@@ -107,7 +107,7 @@ struct ExpertPort {
   Claim* claims = nullptr;              // [tray_places()]
 
   // Where every rank has a slice of every expert, all replies are kSliceSum. Otherwise none is.
-  constexpr bool sums_slices() const { return layout.blocks() == 1; }
+  constexpr bool sums_slices() const { return layout.blocks() == 1 && layout.expert_slices > 1; }
   constexpr int places_per_slice() const { return sums_slices() ? 1 : picks; }
   constexpr int place(int row, int slice, int pick) const {
     return (row * layout.expert_slices + slice) * places_per_slice() + (sums_slices() ? 0 : pick);
@@ -138,8 +138,8 @@ struct DispatchArgs {
 };
 
 // Lists, in any order, the tokens that have picks here, and sets `totals`; visits ascend by `first_pick`. It
-// checks every record's stamp, origin and row, that no row comes twice, and that each pick's slot holds the
-// expert that the token names.
+// checks every record's stamp, origin and row, that no row comes twice, that the token has a pick in this
+// node, and that each pick's slot here holds the expert that the token names.
 struct SurveyArgs {
   Turn turn;
   ExpertPort port;
@@ -189,9 +189,11 @@ struct RelayArgs {
 };
 
 // Checks that the replies in this rank's tray and relay inboxes cover each pick of each slice exactly once,
-// and come from the holder or its gateway with the right expert; a reply to a row that was not sent is a
-// fault too. With one slice `out` has the bits of `combine`. With more, each slice's partials are added in
-// F32 and rounded, those are added in F32 in the order of slices, then `shared`, and the total is rounded.
+// and come from the holder or its gateway with the right expert; a reply to padding, or a relayed one to a
+// row past the last, is a fault too. An old reply in a tray counts as missing, and the gateway is blamed for
+// one that another node owes. With one slice `out` has the bits of `combine`. With more, each slice's
+// partials are added in F32 and rounded, those are added in F32 in the order of slices, then `shared`, and
+// the total is rounded.
 struct SettleArgs {
   Turn turn;
   ExpertPort port;

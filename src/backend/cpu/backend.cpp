@@ -30,7 +30,7 @@ class CpuStream final : public Stream {
     cpu::grouped_attention(context_, args);
   }
   void sample(const SampleArgs& args) override { cpu::sample(context_, args); }
-  void exchange(const ExchangeOp& /*op*/) override { fail("the CPU back end has no exchange"); }
+  void exchange(const ExchangeOp& op) override { cpu::exchange(context_, op); }
 
   void upload(void* device, const void* host, size_t bytes) override {
     if (bytes > 0) std::memcpy(device, host, bytes);

@@ -77,7 +77,11 @@ void mlp(const Context& context, const MlpArgs& args) {
 
 void experts(const Context& context, const ExpertsArgs& args) {
   const MlpShape& shape = args.weights->shape;
-  const int picks = args.out.rows;
+  const int picks = args.list.present() ? *args.list.count : args.out.rows;
+  require(picks >= 0 && picks <= args.out.rows, "a list has {} picks, and there is room for {}", picks,
+          args.out.rows);
+  require(picks == 0 || args.input.values.present() || shape.dtype == DType::kFp8,
+          "experts in {} cannot take FP8 codes alone", name_of(shape.dtype));
   Arena arena(args.scratch);
   const MlpScratch scratch(arena, context.pool.threads(), shape, picks);
 
@@ -95,7 +99,7 @@ void experts(const Context& context, const ExpertsArgs& args) {
   for (int i = 0; i < picks; ++i) {
     if (args.picks[i] == ExpertId::kNone) continue;
     const int place = next[static_cast<size_t>(args.picks[i])]++;
-    scratch.input_rows[place] = i / args.picks_per_row;
+    scratch.input_rows[place] = args.list.present() ? args.list.sources[i] : i / args.picks_per_row;
     scratch.out_rows[place] = i;
   }
   run_mlps(context, static_cast<const MlpWeights&>(*args.weights), starts, args.input, args.out, scratch);

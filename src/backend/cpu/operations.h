@@ -19,6 +19,7 @@ void combine(const Context& context, const CombineArgs& args);
 void latent_attention(const Context& context, const LatentAttentionArgs& args);
 void grouped_attention(const Context& context, const GroupedAttentionArgs& args);
 void sample(const Context& context, const SampleArgs& args);
+void exchange(const Context& context, const ExchangeOp& op);
 
 size_t linear_scratch_bytes(int threads);
 size_t mlp_scratch_bytes(int threads, const MlpShape& shape, int rows);  // for experts, a row for each pick

@@ -32,10 +32,13 @@ void embed(const Context& context, const EmbedArgs& args) {
   require(!table.shape.scaled(), "an embedding table cannot be FP8");
   context.pool.for_each_row(args.out.rows, args.out.cols * context.kernels.panels.rows, [&](int r) {
     const TokenId token = args.tokens[r] < 0 ? args.latest_tokens[~args.tokens[r]] : args.tokens[r];
-    require(token >= 0 && token < table.shape.rows, "row {} has token {}, and the vocabulary has {}", r,
-            token, table.shape.rows);
+    require(token >= 0, "row {} has token {}", r, token);
     float* out = args.out.row<float>(r);
-    unpack_row(table, context.kernels.panels, token, out);
+    if (token < args.first_token || token - args.first_token >= table.shape.rows) {
+      std::fill_n(out, args.out.cols, 0.0F);
+      return;
+    }
+    unpack_row(table, context.kernels.panels, token - args.first_token, out);
     for (int c = 0; c < args.out.cols; ++c) out[c] *= args.scale;
   });
 }

@@ -22,7 +22,7 @@ struct ReferenceStream final : Stream {
   void latent_attention(const LatentAttentionArgs& args) override { reference::latent_attention(args); }
   void grouped_attention(const GroupedAttentionArgs& args) override { reference::grouped_attention(args); }
   void sample(const SampleArgs& args) override { reference::sample(args); }
-  void exchange(const ExchangeOp& /*op*/) override { fail("the reference has no exchange"); }
+  void exchange(const ExchangeOp& op) override { reference::exchange(op); }
 
   void upload(void* device, const void* host, size_t bytes) override {
     std::copy_n(static_cast<const std::byte*>(host), bytes, static_cast<std::byte*>(device));

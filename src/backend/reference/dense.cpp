@@ -22,11 +22,11 @@ void rms_norm(const float* input, const float* weight, float eps, int count, flo
 }
 
 std::vector<float> product_input(const Operand& input, int row, const Weight& weight) {
-  std::vector<float> values(input.values.row<float>(row), input.values.row<float>(row) + input.values.cols);
-  if (input.quantized() && weight.shape.scaled()) {
-    for (size_t i = 0; i < values.size(); ++i) {
-      values[i] = from_fp8(input.codes.row<uint8_t>(row)[i]) * input.scales.row<float>(row)[i / kFp8Block];
-    }
+  if (!input.quantized() || !weight.shape.scaled())
+    return {input.values.row<float>(row), input.values.row<float>(row) + input.values.cols};
+  std::vector<float> values(input.codes.cols);
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = from_fp8(input.codes.row<uint8_t>(row)[i]) * input.scales.row<float>(row)[i / kFp8Block];
   }
   return values;
 }
@@ -42,7 +42,9 @@ void embed(const EmbedArgs& args) {
   const auto& table = static_cast<const Weight&>(*args.table);
   for (int r = 0; r < args.out.rows; ++r) {
     const TokenId token = args.tokens[r] < 0 ? args.latest_tokens[~args.tokens[r]] : args.tokens[r];
-    for (int c = 0; c < args.out.cols; ++c) args.out.row<float>(r)[c] = table.row(token)[c] * args.scale;
+    const int row = token - args.first_token;
+    for (int c = 0; c < args.out.cols; ++c)
+      args.out.row<float>(r)[c] = row >= 0 && row < table.shape.rows ? table.row(row)[c] * args.scale : 0.0F;
   }
 }
 

@@ -108,10 +108,11 @@ void route(const RouteArgs& args) {
 
 void experts(const ExpertsArgs& args) {
   const auto& weights = static_cast<const Mlps&>(*args.weights);
-  for (int i = 0; i < args.out.rows; ++i) {
+  const PickList& list = args.list;
+  for (int i = 0; i < (list.present() ? *list.count : args.out.rows); ++i) {
     if (args.picks[i] == ExpertId::kNone) continue;
-    apply(*weights.each.at(static_cast<size_t>(args.picks[i])), args.input, i / args.picks_per_row,
-          args.out.row<float>(i));
+    apply(*weights.each.at(static_cast<size_t>(args.picks[i])), args.input,
+          list.present() ? list.sources[i] : i / args.picks_per_row, args.out.row<float>(i));
   }
 }
 

@@ -47,5 +47,6 @@ void combine(const CombineArgs& args);
 void latent_attention(const LatentAttentionArgs& args);
 void grouped_attention(const GroupedAttentionArgs& args);
 void sample(const SampleArgs& args);
+void exchange(const ExchangeOp& op);
 
 }  // namespace baleen::reference

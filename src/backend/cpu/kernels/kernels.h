@@ -152,6 +152,11 @@ struct Kernels {
   void (*norm_bf16)(const uint16_t* x, int size, const float* weight, float eps, uint16_t* out);
   void (*combine)(std::span<const CombineTerm> terms, const uint16_t* shared, int size, uint16_t* out);
 
+  // For rows between ranks, as host::Machine describes.
+  uint64_t (*checksum)(const uint32_t* record, int any_words);
+  void (*sum_f32)(std::span<const void* const> rows, int any_size, void* out);
+  void (*sum_bf16)(std::span<const void* const> rows, int any_size, void* out);
+
   // `out` may be `x`.
   void (*rotate_adjacent)(const uint16_t* x, const Turn& turn, uint16_t* out);
   void (*rotate_halves)(const uint16_t* x, const Turn& turn, uint16_t* out);

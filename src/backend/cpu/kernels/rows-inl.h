@@ -8,6 +8,7 @@
 #endif
 
 #include "backend/cpu/kernels/vector-inl.h"
+#include "ops/wire.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace baleen::cpu::HWY_NAMESPACE {
@@ -66,6 +67,46 @@ inline void combine_row(std::span<const CombineTerm> terms, const uint16_t* shar
     }
     store(shared != nullptr ? hn::Add(total, load(shared + i)) : total, out + i);
   }
+}
+
+// The factors of checksum_term rise by the same amount from each word to the next.
+inline uint64_t checksum_record(const uint32_t* record, int words) {
+  constexpr hn::ScalableTag<uint64_t> kU64;
+  constexpr int kFirst = sizeof(Seal::checksum) / sizeof(uint32_t);
+  constexpr auto kRise = static_cast<uint32_t>(checksum_term(1, 1) - checksum_term(1, 0));
+  auto factors = hn::MulAdd(hn::Iota(kU32, kFirst), hn::Set(kU32, kRise),
+                            hn::Set(kU32, static_cast<uint32_t>(checksum_term(1, 0))));
+  auto sums = hn::Zero(kU64);
+  const auto take = [&](hn::Vec<decltype(kU32)> some) HWY_ATTR {
+    sums = hn::Add(sums, hn::Add(hn::MulEven(some, factors), hn::MulOdd(some, factors)));
+    factors = hn::Add(factors, hn::Set(kU32, kRise * kLanes));
+  };
+  int i = kFirst;
+  for (; i + kLanes <= words; i += kLanes) take(hn::LoadU(kU32, record + i));
+  take(hn::LoadN(kU32, record + i, words - i));
+  return hn::ReduceSum(kU64, sums);
+}
+
+template <class Element>
+void sum_rows(std::span<const void* const> rows, int size, void* out) {
+  const auto sum = [&](const auto& read, Element* to) HWY_ATTR {
+    Floats total = read(static_cast<const Element*>(rows[0]));
+    for (const void* row : rows.subspan(1)) total = hn::Add(total, read(static_cast<const Element*>(row)));
+    store(total, to);
+  };
+  int i = 0;
+  for (; i + kLanes <= size; i += kLanes)
+    sum([&](const Element* row) HWY_ATTR { return load(row + i); }, static_cast<Element*>(out) + i);
+  if (i == size) return;
+
+  Element tail[kLanes] = {};
+  sum(
+      [&](const Element* row) HWY_ATTR {
+        std::copy(row + i, row + size, tail);
+        return load(tail);
+      },
+      tail);
+  std::copy_n(tail, size - i, static_cast<Element*>(out) + i);
 }
 
 HWY_INLINE void rotate(const Turn& turn, int pair, Floats& a, Floats& b) {
