@@ -1,5 +1,7 @@
 #include "exchange/lane.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "exchange/post.h"
 
@@ -9,6 +11,9 @@ namespace {
 // Up to this size a sum is one exchange in which every member reads everything. Beyond it the reading costs
 // more than a second exchange. The bits are the same.
 constexpr size_t kOneShotBytes = 512 * 1024;
+
+// Keeps a deadline within 64 bits of nanoseconds.
+constexpr double kLongestWaitSeconds = 1e9;
 
 // The most picks that can come to one rank when no home sends more than `rows`.
 int most_picks(const ExchangePlan& plan, int rows) {
@@ -65,8 +70,12 @@ void Lane::signal(const Turn& turn, const BoxList& list, int record_bytes, int32
 }
 
 void Lane::await(const Turn& turn, const BoxList& list, int record_bytes, int32_t* counts, Range party) {
-  stream_.exchange({AwaitArgs{turn, list.on_device, list.size(), record_bytes, counts,
-                              static_cast<int64_t>(post_.plan.timeout_seconds * 1e9), post_.stop, party}});
+  // Others wait for this rank meanwhile, and cannot see whom it waits for. So it must give up first, for the
+  // blame to fall on the rank that is really stuck.
+  const double seconds = post_.plan.timeout_seconds * (party.count < post_.plan.layout.ranks() ? 0.75 : 1.0);
+  stream_.exchange(
+      {AwaitArgs{turn, list.on_device, list.size(), record_bytes, counts,
+                 static_cast<int64_t>(std::min(seconds, kLongestWaitSeconds) * 1e9), post_.stop, party}});
 }
 
 bool Lane::alone(const Matrix& rows) const { return rows.rows == 0 || post_.plan.layout.group_size == 1; }

@@ -26,8 +26,8 @@ struct OwnPicks {
 
 // A rank's part of a MoE layer's experts.
 struct HeldExperts {
-  const PackedMlps* weights =
-      nullptr;                    // null to run no experts: a pick's output is then whatever scratch holds
+  // Null to run no experts. The picks' outputs are then the rows that the scratch begins with.
+  const PackedMlps* weights = nullptr;
   const ExpertId* ids = nullptr;  // [slots_per_block] on the device: what each slot holds, or kNone
 };
 
@@ -40,7 +40,8 @@ class Lane {
   Lane(const Post& post, Stream& stream, int index, ExchangeMode mode, int most_rows);
 
   // Within the group, whose members all make the same calls with the same number of rows. With no rows, or in
-  // a group of one, nothing is exchanged. `layer` is for errors, and is -1 outside the layers.
+  // a group of one, nothing is exchanged. `layer` is for errors, and is -1 outside the layers. A pass that
+  // exchanges anything must do so twice, as only the second shows that the first has been read.
   //
   // Each member's `rows` becomes the sum of all members', added in rank order. Only the first call of a pass
   // may have F32 rows as wide as the hidden state.
