@@ -59,7 +59,7 @@ std::string object_to_blocks(const ModelConfig& config, int ranks, int blocks) {
   if (blocks > moe.rule.experts) return fmt::format("is more than the {} experts", moe.rule.experts);
   const int unit = slicing_unit(config.block_fp8);
   if (ranks / blocks > ceil_div(moe.expert_width, unit)) {
-    return fmt::format("slices each expert over {} ranks, and a width of {} makes only {} of {} channels",
+    return fmt::format("slices each expert over {} ranks, and a width of {} makes only {} pieces of {}",
                        ranks / blocks, moe.expert_width, ceil_div(moe.expert_width, unit), unit);
   }
   return {};

@@ -162,6 +162,21 @@ TEST(Safetensors, NamesTheTensorThatHoldsANaN) {
   }
 }
 
+// Whatever is read is checked, so a NaN shows which columns were.
+TEST(Safetensors, ReadsOnlyTheColumnsOfASlice) {
+  Checkpoint checkpoint("llama");
+  checkpoint.tensor(kQueries).bytes.replace(2 * (70 * 192 + 63), 2, "\x80\x7F");
+  checkpoint.write();
+  const auto stored = checkpoint.open();
+  const auto dummy = make_dummy_weights(checkpoint.config, 5);
+  const auto part = [](const WeightStore& store, int first_col) {
+    return read_as_floats(slice_cols(slice_rows(store.open(kQueries), 64, 32), first_col, 64));
+  };
+  EXPECT_EQ(part(*stored, 64), part(*dummy, 64));
+  EXPECT_EQ(part(*stored, 64).back(), read_as_floats(dummy->open(kQueries))[95 * 192 + 127]);
+  expect_error([&] { part(*stored, 0); }, {kQueries, "NaN"});
+}
+
 TEST(Safetensors, NamesTheTensorWhereAFileWasCut) {
   const Checkpoint checkpoint("llama");
   checkpoint.write();

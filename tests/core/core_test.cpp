@@ -62,9 +62,20 @@ TEST(WeightSource, ScalesFollowTheirBlocksThroughStackingAndSlicing) {
             std::vector(values.begin() + 256 * 160, values.end()));
 }
 
+TEST(WeightSource, ScalesFollowColumnsAndRowsWithinABlock) {
+  const WeightSource whole = ones(192, 288, 10);
+  const std::vector<float> values = read_as_floats(slice_cols(whole, 128, 160));
+  EXPECT_EQ(values[127], 11);
+  EXPECT_EQ(values[128], 12);
+  EXPECT_EQ(values[128 * 160], 14);
+  EXPECT_EQ(values.back(), 15);
+  EXPECT_EQ(read_as_floats(slice_rows(whole, 64, 64)).back(), 12);
+}
+
 TEST(WeightSource, ABlockIsNeverShared) {
   EXPECT_THROW(stack(ones(192, 160, 0), ones(128, 160, 0)), Error);
-  EXPECT_THROW(slice_rows(ones(192, 160, 0), 64, 64), Error);
+  EXPECT_THROW(slice_rows(ones(192, 160, 0), 64, 128), Error);
+  EXPECT_THROW(slice_cols(ones(192, 160, 0), 64, 64), Error);
 }
 
 TEST(Units, BytesAreShownInBinaryUnits) {

@@ -128,8 +128,9 @@ def describe_real(model: str, revision: str) -> str:
 
 def main() -> None:
     known = sorted(path.name for path in (HERE / "models").iterdir()) + list(REAL_MODELS)
+    recorded = sorted(path.stem for path in (HERE / "expected").iterdir())
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {' '.join(known)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default: {' '.join(recorded)}")
     parser.add_argument("--writer", type=Path, default=Path("build/bin/write_checkpoint"))
     args = parser.parse_args()
     if unknown := set(args.names) - set(known):
@@ -137,7 +138,7 @@ def main() -> None:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    for name in args.names or known:
+    for name in args.names or recorded:
         text = describe_real(*REAL_MODELS[name]) if name in REAL_MODELS else describe_tiny(name, args.writer)
         path = HERE / "expected" / f"{name}.txt"
         path.write_text(text)
