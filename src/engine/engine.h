@@ -15,13 +15,15 @@
 
 namespace baleen {
 
-// This process's part of a server. What it points to must outlive the engine.
+// This process's part of a server. What it points to must outlive the engine, and a network serves one
+// engine.
 struct Node {
   std::vector<Backend*> backends;  // one for each of its ranks, in order, opened together
   Network* network = nullptr;      // null where there is only one node
   Ferry::Inspector inspector;
   // Buckets that are split get a second graph that is not, for StepFreedom. It must be the same on all nodes.
   bool unsplit_graphs = false;
+  int ranks_per_device = 1;  // that share one GPU
 };
 
 // Works out everything that an engine would allocate, reading no weight and asking no other node. Throws
