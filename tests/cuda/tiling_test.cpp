@@ -41,7 +41,7 @@ class Tilings : public BackendTest {
     Workbench inputs(backend());
     const Operand input = inputs.input_operand(random_activations(kRows, kInputs, 1), form.quantized);
     inputs.finish();
-    cuda::Queue queue;
+    cuda::Queue queue(0);
     const auto run = [&](Kernel kernel, int tile_rows, int rows) {
       Workbench bench(backend());
       const Matrix out = bench.output(rows, weights.shape.rows, out_dtype);

@@ -5,6 +5,7 @@
 
 #include "backend/reference/reference.h"
 #include "core/error.h"
+#include "support/ranks.h"
 #ifdef BALEEN_HAS_CPU
 #include "backend/cpu/cpu.h"
 #endif
@@ -44,6 +45,7 @@ std::vector<std::string> tuned_kernels() {
 std::optional<std::string> why_unavailable(const std::string& name) {
   if (name != "cuda") return std::nullopt;
 #ifdef BALEEN_HAS_CUDA
+  prepare_cuda_for_ranks();
   return why_no_cuda_device();
 #else
   return "this build has no CUDA back end";
@@ -76,8 +78,8 @@ Backend& BackendTest::backend() {
 }
 
 Backend& BackendTest::twin() {
-  if (backend().traits().backend != "cpu") return backend();
-  if (!twin_) twin_ = make_backend(GetParam(), 1);
+  if (GetParam() == "reference") return backend();
+  if (!twin_) twin_ = std::move(open_ranks(GetParam(), GetParam() == "cuda" ? 8 : 1).back());
   return *twin_;
 }
 

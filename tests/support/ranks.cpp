@@ -4,6 +4,7 @@
 #include <mutex>
 #include <thread>
 
+#include "backend/turns/turns.h"
 #include "support/backends.h"
 #ifdef BALEEN_HAS_CUDA
 #include "backend/cuda/cuda.h"
@@ -11,8 +12,8 @@
 
 namespace baleen::test {
 
-std::vector<std::unique_ptr<Backend>> open_ranks(const std::string& name, int ranks,
-                                                 [[maybe_unused]] int first_rank) {
+std::vector<std::unique_ptr<Backend>> open_ranks(const std::string& name, int ranks, int first_rank) {
+  if (name == "turns") return take_turns(make_backend("cpu", 1), {first_rank, ranks});
 #ifdef BALEEN_HAS_CUDA
   if (name == "cuda") return make_cuda_backends(first_rank, ranks, ranks);
 #endif

@@ -1,11 +1,13 @@
 #include "backend/cuda/attention/attention.h"
 #include "backend/cuda/cuda.h"
+#include "backend/cuda/link/link.h"
 #include "backend/cuda/products/mlp.h"
 #include "backend/cuda/products/packer.h"
 #include "backend/cuda/runtime/ceilings.h"
 #include "backend/cuda/runtime/device.h"
 #include "backend/cuda/sampling/sampling.h"
 #include "backend/cuda/stream.h"
+#include "backend/turns/turns.h"
 #include "core/error.h"
 
 namespace baleen {
@@ -13,16 +15,21 @@ namespace {
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(const std::string& name)
-      : traits_{.backend = "cuda", .name = name, .kernels = "sm_90a", .graphs = true, .fast_fp8 = true} {}
+  CudaBackend(const std::string& name, cuda::Partition partition, int gpus,
+              std::shared_ptr<cuda::PinnedMemory> pinned)
+      : traits_{.backend = "cuda", .name = name, .kernels = "sm_90a", .graphs = true, .fast_fp8 = true},
+        memory_(std::move(partition), gpus, std::move(pinned)) {}
 
   const DeviceTraits& traits() const override { return traits_; }
   MemoryUse memory() const override { return memory_.use(); }
   Ceilings measure_ceilings() override { return cuda::measure_ceilings(memory_); }
 
   Buffer allocate(size_t bytes) override { return memory_.allocate(bytes); }
-  Buffer allocate_host(size_t bytes) override { return cuda::allocate_pinned(bytes); }
+  Buffer allocate_host(size_t bytes) override { return memory_.allocate_host(bytes); }
   std::unique_ptr<Stream> make_stream() override { return cuda::make_stream(memory_); }
+  std::shared_ptr<DeviceLink> open_link(const LinkMeeting& meeting) override {
+    return cuda::open_link(memory_, meeting);
+  }
 
   std::unique_ptr<PackedMatrix> pack_matrix(const WeightSource& source) override {
     return packer_.pack_matrix(source);
@@ -64,19 +71,38 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
+void prepare_cuda_for_ranks() { cuda::prepare_for_waiting_kernels(); }
+
 std::optional<std::string> why_no_cuda_device() { return cuda::why_refused(cuda::probe_device()); }
 
-std::unique_ptr<Backend> make_cuda_backend() {
-  const cuda::DeviceReport report = cuda::probe_device();
-  if (const std::optional<std::string> reason = cuda::why_refused(report)) fail("{}", *reason);
-  return std::make_unique<CudaBackend>(report.name);
-}
+std::unique_ptr<Backend> make_cuda_backend() { return std::move(make_cuda_backends(0, 1, 1)[0]); }
 
-std::vector<std::unique_ptr<Backend>> make_cuda_backends(int /*first_rank*/, int ranks,
-                                                         int /*ranks_per_gpu*/) {
-  require(ranks == 1, "the CUDA back end runs one rank, not {}", ranks);
+std::vector<std::unique_ptr<Backend>> make_cuda_backends(int first_rank, int ranks, int ranks_per_gpu) {
+  require(ranks > 0 && ranks_per_gpu > 0, "cannot open {} ranks with {} on each GPU", ranks, ranks_per_gpu);
+  if (ranks > 1) prepare_cuda_for_ranks();
+  if (const std::optional<std::string> reason = why_no_cuda_device()) fail("{}", *reason);
+  const int gpus = ceil_div(ranks, ranks_per_gpu);
+  const std::vector<cuda::DeviceReport> reports = cuda::probe_devices(gpus);
+  if (const std::optional<std::string> reason = cuda::why_refused(reports, ranks, ranks_per_gpu))
+    fail("{}", *reason);
+  if (ranks > 1) cuda::require_prepared_for_waiting_kernels();
+
+  const auto pinned = std::make_shared<cuda::PinnedMemory>();
   std::vector<std::unique_ptr<Backend>> backends;
-  backends.push_back(make_cuda_backend());
+  for (int gpu = 0; gpu < gpus; ++gpu) {
+    const auto open = [&](const cuda::Partition& partition) {
+      return std::make_unique<CudaBackend>(reports[gpu].name, partition, gpus, pinned);
+    };
+    const Range sharers = fixed_part(ranks, ranks_per_gpu, gpu);
+    if (sharers.count <= cuda::Partition::kMostParts) {
+      for (const cuda::Partition& part : cuda::Partition::divide(gpu, sharers.count))
+        backends.push_back(open(part));
+    } else {
+      std::ranges::move(
+          take_turns(open(cuda::Partition::divide(gpu, 1)[0]), {first_rank + sharers.first, sharers.count}),
+          std::back_inserter(backends));
+    }
+  }
   return backends;
 }
 

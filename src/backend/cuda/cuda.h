@@ -9,6 +9,10 @@
 
 namespace baleen {
 
+// For a process that is part of a layout of several ranks, before anything else here, and while no other
+// thread reads the environment: it sets the variables by which the driver lets one kernel wait for another.
+void prepare_cuda_for_ranks();
+
 // Why the first visible GPU cannot be used, or nothing if it can. Safe to call without a GPU or a driver.
 std::optional<std::string> why_no_cuda_device();
 
@@ -19,7 +23,8 @@ std::unique_ptr<Backend> make_cuda_backend();
 // `ranks_per_gpu` to each, and reach each other's memory. Up to 8 on a GPU have multiprocessors of their own,
 // and more take turns (backend/turns/turns.h). Throws Error if there are too few GPUs, or they do not match.
 //
-// Releasing memory or a stream can wait for a whole GPU, so no rank may do that while another awaits it.
+// Opening or closing a link, and destroying a back end, wait for the whole GPU. No rank may be in an await
+// then.
 std::vector<std::unique_ptr<Backend>> make_cuda_backends(int first_rank, int ranks, int ranks_per_gpu);
 
 }  // namespace baleen

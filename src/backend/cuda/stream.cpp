@@ -7,6 +7,7 @@
 #include "backend/cuda/products/linear.h"
 #include "backend/cuda/products/mlp.h"
 #include "backend/cuda/rows/rows.h"
+#include "backend/cuda/runtime/device.h"
 #include "backend/cuda/sampling/sampling.h"
 #include "core/error.h"
 
@@ -51,7 +52,7 @@ class CudaStream final : public Stream {
   void experts(const ExpertsArgs& args) override {
     if (args.out.rows == 0) return;
     check_arguments(args);
-    cuda::experts(*queue_, args, launches_after_mlp_ == queue_->launches());
+    cuda::experts(queue(), args, launches_after_mlp_ == queue_->launches());
   }
   void combine(const CombineArgs& args) override { run(cuda::combine, args, args.out); }
   void latent_attention(const LatentAttentionArgs& args) override {
@@ -65,10 +66,12 @@ class CudaStream final : public Stream {
 
   void upload(void* device, const void* host, size_t bytes) override {
     if (bytes == 0) return;
+    make_way_for(host);
     check(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, handle()), "copying to the GPU");
   }
   void download(void* host, const void* device, size_t bytes) override {
     if (bytes == 0) return;
+    make_way_for(host);
     check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, handle()), "copying from the GPU");
   }
   void fill(void* device, std::byte value, size_t bytes) override {
@@ -76,7 +79,7 @@ class CudaStream final : public Stream {
     check(cudaMemsetAsync(device, static_cast<int>(value), bytes, handle()), "filling GPU memory");
   }
 
-  std::unique_ptr<Event> record() override { return std::make_unique<CudaEvent>(*queue_); }
+  std::unique_ptr<Event> record() override { return std::make_unique<CudaEvent>(queue()); }
 
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
     const auto graph = capture_graph(enqueue);
@@ -96,16 +99,31 @@ class CudaStream final : public Stream {
  private:
   using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
-  cudaStream_t handle() const { return queue_->handle(); }
+  Queue& queue() {
+    use_gpu(memory_.gpu());
+    return *queue_;
+  }
+  cudaStream_t handle() { return queue().handle(); }
+
+  // The driver copies pageable memory for one stream at a time. If that one stood behind an await, it would
+  // hold up the rank that is awaited.
+  void make_way_for(const void* host) {
+    cudaStreamCaptureStatus capture{};
+    check(cudaStreamIsCapturing(handle(), &capture), "running work on the GPU");
+    cudaPointerAttributes attributes{};
+    check(cudaPointerGetAttributes(&attributes, host), "looking up host memory");
+    if (attributes.type == cudaMemoryTypeUnregistered && capture == cudaStreamCaptureStatusNone)
+      queue_->wait();
+  }
 
   template <class Args>
   void run(void (*operation)(Queue&, const Args&), const Args& args, const Matrix& rows) {
     if (rows.rows == 0) return;
     check_arguments(args);
-    operation(*queue_, args);
+    operation(queue(), args);
   }
 
-  // In thread-local mode, so that other engines of the process may allocate and wait meanwhile.
+  // In thread-local mode, so that other threads may allocate and wait meanwhile, or enqueue here.
   OwnedGraph capture_graph(const std::function<void()>& enqueue) {
     const auto held = memory_.hold_releases();
     check(cudaStreamBeginCapture(handle(), cudaStreamCaptureModeThreadLocal), "starting a capture");

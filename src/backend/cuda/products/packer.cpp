@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backend/cuda/products/place_rows.h"
+#include "backend/cuda/runtime/device.h"
 #include "core/error.h"
 #include "core/units.h"
 
@@ -68,6 +69,9 @@ void cut_into_pieces(const WeightSource& source, RowPlacement placement, std::ve
 
 class Worker {
  public:
+  explicit Worker(DeviceMemory& memory)
+      : staging_(memory.allocate_host(kStagingBytes)), queue_(memory.gpu()) {}
+
   void place(const Piece& piece) {
     const RowPlacement& placement = piece.placement;
     piece.source->read_rows(placement.first_row, placement.rows, staging_.get());
@@ -84,7 +88,7 @@ class Worker {
   }
 
  private:
-  Buffer staging_ = allocate_pinned(kStagingBytes);
+  Buffer staging_;
   Queue queue_;
 };
 
@@ -109,6 +113,8 @@ Buffer make_storage(DeviceMemory& memory, Queue& queue, TiledWeights& weights) {
 
 class Packer::Workers {
  public:
+  explicit Workers(DeviceMemory& memory) : memory_(memory), queue_(memory.gpu()) {}
+
   Queue& queue() { return queue_; }
 
   void place(std::span<const Piece> pieces) {
@@ -116,7 +122,8 @@ class Packer::Workers {
     std::atomic<size_t> next = 0;
     const auto work = [&](std::unique_ptr<Worker>& worker) {
       try {
-        if (!worker) worker = std::make_unique<Worker>();
+        use_gpu(memory_.gpu());
+        if (!worker) worker = std::make_unique<Worker>(memory_);
         for (size_t i = next++; i < pieces.size(); i = next++) worker->place(pieces[i]);
       } catch (...) {
         next = pieces.size();
@@ -133,12 +140,13 @@ class Packer::Workers {
   }
 
  private:
+  DeviceMemory& memory_;
   Queue queue_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Worker>> workers_ = std::vector<std::unique_ptr<Worker>>(worker_count());
 };
 
-Packer::Packer(DeviceMemory& memory) : memory_(memory), workers_(std::make_unique<Workers>()) {}
+Packer::Packer(DeviceMemory& memory) : memory_(memory), workers_(std::make_unique<Workers>(memory)) {}
 Packer::~Packer() = default;
 
 size_t Packer::packed_bytes(const WeightShape& shape) { return storage_bytes(lay_out(shape, 1, false)); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "backend/cuda/runtime/device.h"
 #include "core/error.h"
 #include "core/units.h"
 
@@ -16,18 +17,30 @@ std::byte* aligned(void* data) {
 
 }  // namespace
 
-DeviceMemory::DeviceMemory() {
+DeviceMemory::DeviceMemory(Partition partition, int gpus, std::shared_ptr<PinnedMemory> pinned)
+    : partition_(std::move(partition)), pinned_(std::move(pinned)), queue_(gpu()) {
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = cudaMemLocationTypeDevice;
-  check(cudaGetDevice(&properties.location.id), "finding the device");
+  properties.location.id = gpu();
   cudaMemPool_t pool = nullptr;
   check(cudaMemPoolCreate(&pool, &properties), "creating a memory pool");
   pool_.reset(pool);
-  total_bytes_ = use().total_bytes;
+  // A pool has its own list of peers, which cudaDeviceEnablePeerAccess has no part in.
+  for (int peer = 0; peer < gpus; ++peer) {
+    if (peer == gpu()) continue;
+    cudaMemAccessDesc access{};
+    access.location.type = cudaMemLocationTypeDevice;
+    access.location.id = peer;
+    access.flags = cudaMemAccessFlagsProtReadWrite;
+    check(cudaMemPoolSetAccess(pool, &access, 1),
+          fmt::format("opening GPU {}'s memory to GPU {}", gpu(), peer));
+  }
+  total_bytes_ = use().total_bytes * partition_.parts();
 }
 
 void* DeviceMemory::take(size_t bytes) {
+  use_gpu(gpu());
   void* data = nullptr;
   const cudaError_t status = bytes > total_bytes_
                                  ? cudaErrorMemoryAllocation
@@ -41,7 +54,8 @@ void* DeviceMemory::take(size_t bytes) {
   return data;
 }
 
-void DeviceMemory::release(void* data) noexcept {
+void DeviceMemory::wait_for_users() noexcept {
+  cudaSetDevice(gpu());
   const auto lock = hold_releases();
   for (const std::weak_ptr<Queue>& user : users_) {
     const std::shared_ptr<Queue> queue = user.lock();
@@ -51,6 +65,10 @@ void DeviceMemory::release(void* data) noexcept {
       cudaStreamSynchronize(queue->handle());
     }
   }
+}
+
+void DeviceMemory::release(void* data) noexcept {
+  wait_for_users();
   cudaFreeAsync(data, queue_.handle());
   cudaStreamSynchronize(queue_.handle());
 }
@@ -74,15 +92,26 @@ Buffer DeviceMemory::allocate_copy(const void* host, size_t bytes) {
   return buffer;
 }
 
+Buffer DeviceMemory::allocate_host(size_t bytes) {
+  use_gpu(gpu());
+  const size_t size = bytes + kAlignment;
+  void* data = pinned_->take(size);
+  return {aligned(data), [this, data, size](std::byte*) {
+            wait_for_users();
+            pinned_->put_back(data, size);
+          }};
+}
+
 std::shared_ptr<Queue> DeviceMemory::make_queue() {
-  auto queue = std::make_shared<Queue>();
   const auto lock = hold_releases();
+  std::shared_ptr<Queue> queue = partition_.make_queue();
   std::erase_if(users_, [](const std::weak_ptr<Queue>& user) { return user.expired(); });
   users_.push_back(queue);
   return queue;
 }
 
 MemoryUse DeviceMemory::use() const {
+  use_gpu(gpu());
   MemoryUse use;
   check(cudaMemGetInfo(&use.free_bytes, &use.total_bytes), "reading the GPU's memory use");
   uint64_t reserved = 0;
@@ -90,15 +119,8 @@ MemoryUse DeviceMemory::use() const {
   check(cudaMemPoolGetAttribute(pool_.get(), cudaMemPoolAttrUsedMemCurrent, &used), "reading the pool's use");
   check(cudaMemPoolGetAttribute(pool_.get(), cudaMemPoolAttrReservedMemCurrent, &reserved),
         "reading the pool's size");
-  use.free_bytes += reserved - std::min(used, reserved);
-  return use;
-}
-
-Buffer allocate_pinned(size_t bytes) {
-  void* data = nullptr;
-  check(cudaHostAlloc(&data, bytes + DeviceMemory::footprint(1), cudaHostAllocDefault),
-        fmt::format("locking {} of host memory", format_bytes(bytes)));
-  return {aligned(data), [data](std::byte*) { cudaFreeHost(data); }};
+  return {.total_bytes = use.total_bytes / partition_.parts(),
+          .free_bytes = use.free_bytes / partition_.parts() + reserved - std::min(used, reserved)};
 }
 
 }  // namespace baleen::cuda

@@ -1,28 +1,34 @@
 #include "backend/cuda/runtime/queue.h"
 
+#include "backend/cuda/runtime/device.h"
 #include "core/error.h"
 
 namespace baleen::cuda {
 namespace {
 
+// What the driver reserves for each thread. It enlarges that only on an idle GPU, which one with a kernel
+// that awaits another rank may never be.
+constexpr size_t kMaxStackBytes = 1024;
+
 unsigned volume(dim3 size) { return size.x * size.y * size.z; }
 
 }  // namespace
 
-Queue::Queue() {
+Queue::Queue(int gpu) {
+  use_gpu(gpu);
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
   stream_.reset(stream);
-  int device = 0;
-  check(cudaGetDevice(&device), "finding the device");
-  check(cudaDeviceGetAttribute(&sm_count_, cudaDevAttrMultiProcessorCount, device),
-        "counting multiprocessors");
+  check(cudaDeviceGetAttribute(&sm_count_, cudaDevAttrMultiProcessorCount, gpu), "counting multiprocessors");
 }
 
 void Queue::prepare(const char* name, const void* kernel) {
   const std::string doing = fmt::format("loading the kernel {}", name);
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), doing);
+  require(attributes.localSizeBytes <= kMaxStackBytes,
+          "the kernel {} needs {} bytes of stack; the limit is {}", name, attributes.localSizeBytes,
+          kMaxStackBytes);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              static_cast<int>(kMaxSharedBytes - attributes.sharedSizeBytes)),
         doing);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 #include <unordered_set>
+#include <utility>
 
 #include "backend/cuda/runtime/status.h"
 
@@ -20,14 +21,19 @@ struct LaunchShape {
   dim3 cluster = {1, 1, 1};
 };
 
+using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
+
 // A CUDA stream, and the one way to put a kernel on it, under capture too.
 //
 // Every launch is a programmatic dependent launch: a kernel may start while those before it still run. So
 // every kernel must call wait_for_earlier_kernels() (ptx/dependency.cuh) before it reads anything but
 // weights, before it writes anything, and before it ends.
+//
+// The calling thread must have named the queue's GPU (use_gpu, in device.h).
 class Queue {
  public:
-  Queue();
+  explicit Queue(int gpu);  // on all its multiprocessors
+  Queue(OwnedStream stream, int sm_count) : stream_(std::move(stream)), sm_count_(sm_count) {}
   ~Queue() { cudaStreamSynchronize(handle()); }
 
   cudaStream_t handle() const { return stream_.get(); }
@@ -48,7 +54,7 @@ class Queue {
   void launch_untyped(const char* name, const void* kernel, const LaunchShape& shape, const void** params);
   void prepare(const char* name, const void* kernel);
 
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  OwnedStream stream_;
   int sm_count_ = 0;
   uint64_t launches_ = 0;
   std::unordered_set<const void*> prepared_;

@@ -2,22 +2,11 @@
 
 #include <array>
 
-#include "backend/cuda/runtime/status.h"
+#include "backend/cuda/runtime/driver.h"
 #include "core/error.h"
 
 namespace baleen::cuda {
 namespace {
-
-using Encoder = decltype(&cuTensorMapEncodeTiled);
-
-// Looked up at run time, so that the binary starts on a machine without a driver.
-Encoder find_encoder() {
-  void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
-        "looking up cuTensorMapEncodeTiled");
-  require(function != nullptr, "the NVIDIA driver has no cuTensorMapEncodeTiled; update it");
-  return reinterpret_cast<Encoder>(function);
-}
 
 CUtensorMapDataType element_type(DType dtype) {
   switch (dtype) {
@@ -37,7 +26,7 @@ CUtensorMapDataType element_type(DType dtype) {
 
 CUtensorMap make_tensor_map(const void* data, DType dtype, std::initializer_list<TensorAxis> axes,
                             CUtensorMapSwizzle swizzle) {
-  static const Encoder encode = find_encoder();
+  static const auto encode = BALEEN_DRIVER_FUNCTION(cuTensorMapEncodeTiled);
   constexpr size_t kMaxAxes = 5;
   require(axes.size() >= 2 && axes.size() <= kMaxAxes, "a tensor map has 2 to 5 axes, not {}", axes.size());
 
