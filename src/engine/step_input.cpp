@@ -1,7 +1,10 @@
 #include "engine/step_input.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
+
+#include "runtime/runner.h"
 
 namespace baleen {
 namespace {
@@ -13,12 +16,13 @@ static_assert(SampleOutcome::kNotFinite < 0);
 // Below this a draw is greedy in all but name, and the reciprocal could overflow.
 constexpr float kLowestTemperature = 1e-5F;
 
-void add_rows(const Sequence& sequence, int first_position, int rows, int32_t first_page, StepInput& input) {
+void add_rows(const Sequence& sequence, int first_position, int rows, int32_t first_page, LaneInput& lane) {
   for (int position = first_position; position < first_position + rows; ++position) {
     const bool seen = position < std::ssize(sequence.tokens);
-    input.tokens.push_back(seen ? sequence.tokens[position] : ~static_cast<TokenId>(*sequence.seat));
-    input.positions.push_back(position);
-    input.first_pages.push_back(first_page);
+    lane.tokens.push_back(seen ? sequence.tokens[position] : ~static_cast<TokenId>(*sequence.seat));
+    lane.positions.push_back(position);
+    lane.first_pages.push_back(first_page);
+    lane.requests.push_back(sequence.id);
   }
 }
 
@@ -61,50 +65,85 @@ ScoredToken read_outcome(const SampleOutcome& outcome, std::optional<int> altern
   return result;
 }
 
+// A work, or the part of one that falls in a lane.
+struct Piece {
+  const Work* work;
+  int32_t first_page;
+  Range prompt;  // of positions
+  Range generated;
+  Range scored;
+  bool draws;
+};
+
+Piece make_piece(const Work& work, int32_t first_page, Range positions) {
+  const auto within = [&](int first, int count) {
+    const int start = std::max(first, positions.first);
+    return Range{start, std::max(0, std::min(first + count, positions.end()) - start)};
+  };
+  return {.work = &work,
+          .first_page = first_page,
+          .prompt = within(work.first_position, work.prompt_rows),
+          .generated = within(work.first_position + work.prompt_rows, work.generated_rows),
+          .scored = within(work.first_scored, work.scored_rows),
+          .draws = work.draws && positions.end() == work.first_position + work.rows()};
+}
+
+void fill_lane(std::span<const Piece> pieces, LaneInput& lane, StepInput& input) {
+  // Generated rows come first, so each piece's rows lie in up to two places.
+  for (const Piece& piece : pieces)
+    add_rows(*piece.work->sequence, piece.generated.first, piece.generated.count, piece.first_page, lane);
+  lane.generated_rows = lane.rows();
+
+  int generated_end = 0;
+  for (const auto& [work, first_page, prompt, generated, scored, draws] : pieces) {
+    const Sequence& sequence = *work->sequence;
+    const int first_row = lane.rows();
+    generated_end += generated.count;
+    if (prompt.count > 0) {
+      lane.segments.push_back({first_row, prompt.count, prompt.first, first_page});
+      add_rows(sequence, prompt.first, prompt.count, first_page, lane);
+    }
+    for (int position = scored.first; position < scored.end(); ++position) {
+      lane.sample_sources.push_back(first_row + position - prompt.first);
+      lane.samples.push_back({.kind = SampleRow::Kind::kScore,
+                              .scored_token = sequence.tokens[position + 1],
+                              .top_logprobs = *sequence.request.prompt_logprobs});
+    }
+    if (!draws) continue;
+    lane.sample_sources.push_back((generated.count > 0 ? generated_end : lane.rows()) - 1);
+    lane.samples.push_back(make_draw(sequence, work->first_position + work->rows(), input.biases));
+    if (work->first_draw && lane.samples.back().penalized())
+      input.histories.push_back({*sequence.seat, sequence.prompt_length(), sequence.tokens});
+  }
+}
+
 }  // namespace
 
-LaunchedStep launch_step(const Step& step, Runner& runner, StepInput& input) {
-  input.clear();
-  // Generated rows come first, so each work's rows lie in up to two places.
-  struct Place {
-    int32_t first_page;
-    int32_t first_generated_row;
-  };
-  std::vector<Place> places;
+StepHeader make_header(const Step& step) {
+  StepHeader header;
   for (const Work& work : step) {
-    const Sequence& sequence = *work.sequence;
-    places.push_back({static_cast<int32_t>(input.pages.size()), input.rows()});
-    input.pages.insert(input.pages.end(), sequence.pages.pages.begin(), sequence.pages.pages.end());
-    add_rows(sequence, work.first_position + work.prompt_rows, work.generated_rows, places.back().first_page,
-             input);
+    header.rows += work.rows();
+    header.plain_decode &= work.prompt_rows == 0 && work.generated_rows == 1 && work.draws;
   }
-  input.generated_rows = input.rows();
+  return header;
+}
 
-  for (size_t i = 0; i < step.size(); ++i) {
-    const Work& work = step[i];
-    const Sequence& sequence = *work.sequence;
-    const int first_row = input.rows();
-    if (work.prompt_rows > 0) {
-      input.segments.push_back({first_row, work.prompt_rows, work.first_position, places[i].first_page});
-      add_rows(sequence, work.first_position, work.prompt_rows, places[i].first_page, input);
-    }
-    for (int position = work.first_scored; position < work.first_scored + work.scored_rows; ++position) {
-      input.sample_sources.push_back(first_row + position - work.first_position);
-      input.samples.push_back({.kind = SampleRow::Kind::kScore,
-                               .scored_token = sequence.tokens[position + 1],
-                               .top_logprobs = *sequence.request.prompt_logprobs});
-    }
-    if (!work.draws) continue;
-    input.sample_sources.push_back(
-        work.generated_rows > 0 ? places[i].first_generated_row + work.generated_rows - 1 : input.rows() - 1);
-    const int position = work.first_position + work.prompt_rows + work.generated_rows;
-    input.samples.push_back(make_draw(sequence, position, input.biases));
-    if (work.first_draw && input.samples.back().penalized()) {
-      runner.count_history(*sequence.seat, sequence.request.prompt,
-                           std::span(sequence.tokens).subspan(sequence.prompt_length()));
-    }
+StepInput make_input(const Step& step, const StepShape& shape) {
+  StepInput input;
+  std::array<std::vector<Piece>, kMaxLanes> pieces;
+  int room = shape.lane_rows(make_header(step).rows, 0);
+  for (const Work& work : step) {
+    const auto first_page = static_cast<int32_t>(input.pages.size());
+    const std::vector<PageId>& pages = work.sequence->pages.pages;
+    input.pages.insert(input.pages.end(), pages.begin(), pages.end());
+    const int early = std::min(room, work.rows());
+    room -= early;
+    if (early > 0) pieces[0].push_back(make_piece(work, first_page, {work.first_position, early}));
+    if (early < work.rows())
+      pieces[1].push_back(make_piece(work, first_page, {work.first_position + early, work.rows() - early}));
   }
-  return runner.launch(input);
+  for (int lane = 0; lane < shape.lanes(); ++lane) fill_lane(pieces[lane], input.lanes[lane], input);
+  return input;
 }
 
 std::vector<ScoredToken> read_outcomes(const Step& step, std::span<const SampleOutcome> outcomes) {

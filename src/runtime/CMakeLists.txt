@@ -1,1 +1,3 @@
-baleen_library(runtime SOURCES runner.cpp step_buffer.cpp PUBLIC baleen_model baleen_plan)
+baleen_library(runtime
+  SOURCES layers.cpp runner.cpp step_buffer.cpp
+  PUBLIC baleen_exchange baleen_model baleen_plan)

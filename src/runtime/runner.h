@@ -1,25 +1,34 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "exchange/exchange.h"
 #include "model/model.h"
 #include "plan/plan.h"
 #include "runtime/step_buffer.h"
 
 namespace baleen {
 
-// A step that is on the stream. Its outcomes, one for each sample, are valid from when `done` is reached
-// until the second launch after its own.
+// A step that is on the stream. What it points to is valid from when `done` is reached until the second
+// launch after its own.
 struct LaunchedStep {
   std::unique_ptr<Event> done;
-  std::span<const SampleOutcome> outcomes;
+  std::span<const SampleOutcome> outcomes;  // one for each sample, lane after lane
+  const Fault* fault = nullptr;             // null on a lone rank
+
+  // Throws ExchangeError if a check between ranks has failed, and the outcomes then mean nothing.
+  void wait() const;
 };
 
-// Runs steps on one device. It owns the stream, all device memory but the weights, and the graphs, and it
+// Hears, for each of a lane's rows, a digest of its hidden state after a layer.
+using LayerObserver = std::function<void(int lane, int layer, std::span<const uint64_t> digests)>;
+
+// Runs one rank's steps. It owns the stream, all device memory but the weights, and the graphs, and it
 // allocates them once. It knows nothing of what a model's layers do.
 class Runner {
  public:
@@ -29,24 +38,34 @@ class Runner {
   // Everything in the footprint but the weights. The model may be one that was only measured.
   static Footprint measure(const Backend& backend, const Model& model, const StepPlan& plan);
 
-  Runner(Backend& backend, const Model& model, const Plan& plan);
-  ~Runner();
+  // Its steps must have been waited for, or drained, before it is destroyed.
+  Runner(Backend& backend, const Model& model, const Plan& plan, int rank);
 
-  // Sets a seat's penalty counts for a request with this history. The step that uses them must be launched
-  // after this.
-  void count_history(SeatId seat, std::span<const TokenId> prompt, std::span<const TokenId> output);
-  // Two steps may be unfinished at once, counting this one.
-  LaunchedStep launch(const StepInput& input);
+  // Null on a lone rank. It must be connected before anything runs.
+  Exchange* exchange() const { return exchange_.get(); }
 
-  // Waits for the step launched last, which had this many rows, and returns each MoE layer's picks.
-  std::vector<std::vector<ExpertId>> read_picks(int rows);
+  // All ranks make the calls from here to `launch` alike.
+  void probe_exchange();
+  // Runs a graph's shape as padding, so that its kernels are loaded and any fault stops start-up.
+  void rehearse(const StepShape& shape);
+  void capture(const StepShape& shape);
+  // Two steps may be unfinished at once, counting this one. An observer waits for the stream at every layer.
+  LaunchedStep launch(const StepShape& shape, const StepInput& input, const LayerObserver& observer = {});
+
+  // Each MoE layer's picks for the rank's own rows in the step launched last.
+  std::vector<std::vector<ExpertId>> read_picks(const StepShape& shape, const StepInput& input);
+
+  // Ends the waits for other ranks, and makes a pass throw Interrupted. Any thread may call it.
+  void interrupt();
+  // Waits for whatever an exception has left on the stream. Throws as LaunchedStep::wait does.
+  void drain();
 
  private:
   // Device memory whose size follows from the step's limits.
   struct Workspace {
     Workspace(Arena& arena, const Backend& backend, const Model& model, const StepPlan& plan);
 
-    std::unique_ptr<Activations> activations;
+    std::vector<std::unique_ptr<Activations>> activations;  // for each lane
     Matrix logits;
     Scratch sample_scratch;
     TokenBias* biases;
@@ -63,12 +82,17 @@ class Runner {
     Buffer outcomes;
   };
 
-  void capture_graphs();
-  void enqueue_pass(const StepBuffer& step, int generated_rows, std::span<const PromptSegment> segments,
-                    int samples, bool every_row_sampled);
+  void count_history(const History& history);
+  void upload(const Staging& staging, const StepShape& shape, const StepInput& input);
+  void enqueue_pass(const StepShape& shape, const StepInput& input, const LayerObserver& observer = {});
+  void enqueue_samples(const MicroBatch& batch, const StepBuffer::Arrays& arrays, int samples,
+                       bool every_row_sampled, SampleOutcome* outcomes);
+  LaunchedStep end_step();
 
   const Model& model_;
   StepPlan plan_;
+  int rank_;
+  size_t workspace_bytes_;
   Buffer memory_;
   std::unique_ptr<Workspace> workspace_;
   Buffer pool_;
@@ -77,8 +101,10 @@ class Runner {
   size_t launches_ = 0;
   Buffer history_;
   std::unique_ptr<Stream> stream_;
+  std::unique_ptr<Exchange> exchange_;
   std::unique_ptr<Event> history_sent_;
-  std::map<int, std::unique_ptr<Graph>> graphs_;
+  std::map<StepShape, std::unique_ptr<Graph>> graphs_;
+  std::atomic<bool> interrupted_ = false;
 };
 
 }  // namespace baleen

@@ -1,50 +1,68 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <vector>
 
 #include "ops/attention.h"
 #include "ops/sampling.h"
+#include "runtime/step_shape.h"
 
 namespace baleen {
 
-// Everything that changes from one step to the next, as the host assembles it. See RowLayout for the order of
-// rows.
-struct StepInput {
+// One micro-batch's rows. See RowLayout for their order.
+struct LaneInput {
   std::vector<TokenId> tokens;
   std::vector<int32_t> positions;
   std::vector<int32_t> first_pages;
+  std::vector<RequestId> requests;  // for tracing; the device never sees them
   int generated_rows = 0;
   std::vector<PromptSegment> segments;
-  std::vector<PageId> pages;
 
   std::vector<SampleRow> samples;
   std::vector<int32_t> sample_sources;  // the row whose logits each sample takes
-  std::vector<TokenBias> biases;
 
   int rows() const { return static_cast<int>(tokens.size()); }
   // Whether every row is a generated token with a sample of its own, which is what a graph replays.
   bool plain_decode() const { return generated_rows == rows() && samples.size() == tokens.size(); }
-  // Keeps the vectors' memory.
-  void clear();
+};
+
+// What a seat's penalty counts are set from, before the first draw of a request in it.
+struct History {
+  SeatId seat{};
+  int prompt_length = 0;
+  std::vector<TokenId> tokens;  // the prompt, then the output
+};
+
+// Everything that changes from one step to the next in one group, as the host assembles it. The second lane
+// may read KV that the first writes, and never the reverse.
+struct StepInput {
+  std::array<LaneInput, kMaxLanes> lanes;
+  std::vector<PageId> pages;
+  std::vector<TokenBias> biases;
+  std::vector<History> histories;
 };
 
 // Where the arrays of a step lie in one buffer, so that one copy brings them to the device. The places depend
-// only on the number of rows: a graph of that size finds every later step where it found the first. The page
+// only on the numbers of rows: a graph of that size finds every later step where it found the first. The page
 // lists come last, and only as much of them is copied as is used.
 struct StepBuffer {
-  StepBuffer(std::byte* base, int rows);
+  struct Arrays {
+    int rows;
+    TokenId* tokens;
+    int32_t* positions;
+    int32_t* first_pages;
+    PromptSegment* segments;
+    SampleRow* samples;
+    int32_t* sample_sources;
+  };
+
+  StepBuffer(std::byte* base, std::array<int, kMaxLanes> rows);
 
   // Writes `input` to a buffer in host memory, as padding where it has fewer rows. Returns the bytes to copy.
   size_t fill(const StepInput& input) const;
 
-  int rows;
-  TokenId* tokens;
-  int32_t* positions;
-  int32_t* first_pages;
-  PromptSegment* segments;
-  SampleRow* samples;
-  int32_t* sample_sources;
+  std::array<Arrays, kMaxLanes> lanes;
   PageId* pages;
   size_t bytes_before_pages;
 };

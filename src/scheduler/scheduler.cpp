@@ -36,10 +36,6 @@ void Scheduler::cancel(RequestId id, News& news) {
     end(found->second, {.finish = Finish::kCancelled}, news);
 }
 
-void Scheduler::end_all(Finish finish, const std::string& error, News& news) {
-  while (!by_id_.empty()) end(by_id_.begin()->second, {.finish = finish, .error = error}, news);
-}
-
 GroupStats Scheduler::stats() const {
   GroupStats stats = totals_;
   stats.waiting = static_cast<int>(waiting_.size());

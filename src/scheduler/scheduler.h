@@ -29,9 +29,8 @@ class Scheduler {
   explicit Scheduler(const Plan& plan);
 
   void add(std::shared_ptr<Sequence> sequence);
-  // Both ignore requests that have already finished.
+  // Ignores a request that has already finished.
   void cancel(RequestId id, News& news);
-  void end_all(Finish finish, const std::string& error, News& news);
   void flush_prefix_cache() { pool_.forget_prefixes(); }
 
   bool idle() const { return by_id_.empty(); }

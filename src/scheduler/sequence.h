@@ -12,12 +12,11 @@ namespace baleen {
 // A request on its way through the engine. The counts run ahead of the device: they include steps that have
 // been scheduled and have not finished.
 struct Sequence {
-  Sequence(RequestId request_id, Request asked, Listener on_update)
-      : id(request_id), request(std::move(asked)), listener(std::move(on_update)), tokens(request.prompt) {}
+  Sequence(RequestId request_id, Request asked)
+      : id(request_id), request(std::move(asked)), tokens(request.prompt) {}
 
   RequestId id;
   Request request;
-  Listener listener;
 
   std::vector<TokenId> tokens;  // the prompt, then the generated tokens that the host has seen
   int unseen = 0;               // tokens that the device is drawing
@@ -57,6 +56,8 @@ struct Work {
   bool completes = false;   // the last row is the sequence's last
   bool draws = false;       // and a token is drawn from it
   bool first_draw = false;  // in this seat, whose state is therefore stale
+
+  int rows() const { return prompt_rows + generated_rows; }
 };
 
 using Step = std::vector<Work>;

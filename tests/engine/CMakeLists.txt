@@ -1,3 +1,7 @@
+baleen_library(test_engine
+  SOURCES lagging_backend.cpp requests.cpp
+  PUBLIC baleen_engine baleen_test_checkpoints baleen_test_support)
+
 baleen_test(engine
-  SOURCES bench_test.cpp engine_test.cpp lagging_backend.cpp same_bits_test.cpp
-  LINKS baleen_bench baleen_engine baleen_test_checkpoints baleen_test_support)
+  SOURCES bench_test.cpp engine_test.cpp same_bits_test.cpp steps_test.cpp
+  LINKS baleen_bench baleen_test_engine)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <utility>
 
 #include "ops/exchange.h"
 #include "support/forwarding.h"
@@ -56,9 +57,14 @@ class LaggingStream final : public Stream {
 
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
     auto graph = std::make_unique<Recording>();
-    std::swap(graph->calls, queue_);
-    enqueue();
-    std::swap(graph->calls, queue_);
+    Calls earlier = std::exchange(queue_, {});
+    try {
+      enqueue();
+    } catch (...) {
+      queue_ = std::move(earlier);
+      throw;
+    }
+    graph->calls = std::exchange(queue_, std::move(earlier));
     return graph;
   }
 

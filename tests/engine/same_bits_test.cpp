@@ -6,43 +6,15 @@
 #include "checkpoint/stores.h"
 #include "engine/engine.h"
 #include "engine/lagging_backend.h"
+#include "engine/requests.h"
 #include "request/complete.h"
 #include "support/backends.h"
-#include "support/random.h"
 
 namespace baleen::test {
 namespace {
 
 constexpr int kCrowd = 33;
-constexpr int kFew = 6;
-
-// Between them these use every way of sampling. The first few are long enough to cross attention's tiles.
-std::vector<Request> make_requests(int count, int vocabulary) {
-  constexpr int kLengths[] = {270, 1, 61, 130, 17, 64};
-  Random random(7);
-  std::vector<Request> requests;
-  for (int i = 0; i < count; ++i) {
-    Request request{.sampling = {.seed = random.bits()}, .max_tokens = 10 + random.below(12), .logprobs = 3};
-    request.prompt.resize(i < kFew ? kLengths[i] : 1 + random.below(24));
-    for (TokenId& token : request.prompt) token = random.below(vocabulary);
-    SamplingParams& sampling = request.sampling;
-    if (i % 6 == 0) sampling.temperature = 0;
-    if (i % 6 == 1)
-      sampling = {.temperature = 1.5F, .top_k = 40, .top_p = 0.9F, .min_p = 0.001F, .seed = sampling.seed};
-    if (i % 6 == 2 || i % 6 == 4) {
-      sampling = {
-          .repetition_penalty = 1.5F, .frequency_penalty = -2, .presence_penalty = -2, .seed = sampling.seed};
-    }
-    if (i % 6 == 3) request.prompt_logprobs = 2;
-    if (i % 6 == 5) {
-      sampling.logit_bias = {{5, 100.0F}, {6, 3.0F}};
-      request.stop_tokens = {5};
-      request.min_tokens = 7;
-    }
-    requests.push_back(std::move(request));
-  }
-  return requests;
-}
+constexpr int kFew = kLongRequests;
 
 class SameBits : public BackendTest {
  protected:
@@ -100,13 +72,7 @@ class SameBits : public BackendTest {
 
   std::vector<Update> expect_same(const std::string& how, Engine& engine, int count) {
     std::vector<Update> results = complete(engine, {requests_.begin(), requests_.begin() + count});
-    for (int i = 0; i < count; ++i) {
-      const auto [got, wanted] = std::ranges::mismatch(results[i].tokens, alone_[i].tokens);
-      EXPECT_TRUE(got == results[i].tokens.end() && wanted == alone_[i].tokens.end())
-          << how << ", request " << i << " differs from token " << got - results[i].tokens.begin();
-      EXPECT_TRUE(results[i].prompt_scores == alone_[i].prompt_scores)
-          << how << ", request " << i << "'s prompt differs";
-    }
+    EXPECT_EQ(first_difference(results, alone_), "") << how;
     EXPECT_EQ(engine.stats().used_pages, 0) << how;
     return results;
   }

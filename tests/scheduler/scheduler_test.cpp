@@ -53,7 +53,7 @@ class Simulation {
 
   RequestId add(const Request& request) {
     const RequestId id{++last_id_};
-    scheduler_.add(std::make_shared<Sequence>(id, request, Listener{}));
+    scheduler_.add(std::make_shared<Sequence>(id, request));
     return id;
   }
 

@@ -1,0 +1,119 @@
+#include "engine/messages.h"
+
+#include <algorithm>
+#include <iterator>
+#include <tuple>
+
+namespace baleen {
+namespace {
+
+template <class T, class Struct>
+concept Is = std::same_as<std::remove_const_t<T>, Struct>;
+
+// A structured binding must name every field, so a new one cannot be left behind on its way to another node.
+auto fields_of(Is<SamplingParams> auto& value) {
+  auto& [temperature, top_k, top_p, min_p, repetition, frequency, presence, logit_bias, seed] = value;
+  return std::tie(temperature, top_k, top_p, min_p, repetition, frequency, presence, logit_bias, seed);
+}
+auto fields_of(Is<Request> auto& value) {
+  auto& [prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority] = value;
+  return std::tie(prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority);
+}
+auto fields_of(Is<Arrival> auto& value) {
+  auto& [id, request] = value;
+  return std::tie(id, request);
+}
+auto fields_of(Is<Mail> auto& value) {
+  auto& [arrivals, cancellations, flush, stop, controls, round] = value;
+  return std::tie(arrivals, cancellations, flush, stop, controls, round);
+}
+auto fields_of(Is<LaneInput> auto& value) {
+  auto& [tokens, positions, first_pages, requests, generated_rows, segments, samples, sources] = value;
+  return std::tie(tokens, positions, first_pages, requests, generated_rows, segments, samples, sources);
+}
+auto fields_of(Is<History> auto& value) {
+  auto& [seat, prompt_length, tokens] = value;
+  return std::tie(seat, prompt_length, tokens);
+}
+auto fields_of(Is<StepInput> auto& value) {
+  auto& [lanes, pages, biases, histories] = value;
+  auto& [first_lane, second_lane] = lanes;
+  return std::tie(first_lane, second_lane, pages, biases, histories);
+}
+auto fields_of(Is<Order> auto& value) {
+  auto& [agreement, input] = value;
+  return std::tie(agreement, input);
+}
+auto fields_of(Is<ScoredToken> auto& value) {
+  auto& [token, logprob, rank, top] = value;
+  return std::tie(token, logprob, rank, top);
+}
+auto fields_of(Is<Update> auto& value) {
+  auto& [prompt_scores, tokens, finish, error, group, cached_tokens, scheduled, time] = value;
+  return std::tie(prompt_scores, tokens, finish, error, group, cached_tokens, scheduled, time);
+}
+auto fields_of(Is<std::pair<RequestId, Update>> auto& value) { return std::tie(value.first, value.second); }
+auto fields_of(Is<Report> auto& value) {
+  auto& [group, arrivals, stats, step_kinds, updates] = value;
+  return std::tie(group, arrivals, stats, step_kinds, updates);
+}
+
+template <class T>
+concept HasFields = requires(T& value) { fields_of(value); };
+
+template <class T>
+void put(ByteWriter& out, const T& value) {
+  if constexpr (HasFields<T>) {
+    std::apply([&](const auto&... field) { (put(out, field), ...); }, fields_of(value));
+  } else if constexpr (requires { fields_of(value.front()); }) {
+    out.write(value.size());
+    for (const auto& element : value) put(out, element);
+  } else {
+    out.write(value);
+  }
+}
+
+template <class T>
+void get(ByteReader& in, T& value) {
+  if constexpr (HasFields<T>) {
+    std::apply([&](auto&... field) { (get(in, field), ...); }, fields_of(value));
+  } else if constexpr (requires { fields_of(value.front()); }) {
+    for (auto left = in.read<size_t>(); left > 0; --left) get(in, value.emplace_back());
+  } else {
+    in.read_into(value);
+  }
+}
+
+void shift_times(Report& report, Update::Clock::duration by) {
+  for (auto& [id, update] : report.updates) {
+    update.time += by;
+    if (update.scheduled) *update.scheduled += by;
+  }
+}
+
+}  // namespace
+
+void Mail::append(Mail&& later) {
+  std::ranges::move(later.arrivals, std::back_inserter(arrivals));
+  std::ranges::copy(later.cancellations, std::back_inserter(cancellations));
+  flush |= later.flush;
+  stop |= later.stop;
+  if (later.controls) controls = later.controls;
+  round = std::max(round, later.round);
+}
+
+void encode(ByteWriter& out, const Mail& mail) { put(out, mail); }
+void encode(ByteWriter& out, const Order& order) { put(out, order); }
+void encode(ByteWriter& out, Report report) {
+  shift_times(report, -Update::Clock::now().time_since_epoch());
+  put(out, report);
+}
+
+void decode(ByteReader& in, Mail& mail) { get(in, mail); }
+void decode(ByteReader& in, Order& order) { get(in, order); }
+void decode(ByteReader& in, Report& report) {
+  get(in, report);
+  shift_times(report, Update::Clock::now().time_since_epoch());
+}
+
+}  // namespace baleen

@@ -1,0 +1,57 @@
+#pragma once
+
+// What the front end, the groups' leaders and their members tell each other. Within a node the structs
+// themselves are handed over.
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "comm/bytes.h"
+#include "engine/agreement.h"
+#include "runtime/step_buffer.h"
+
+namespace baleen {
+
+struct Arrival {
+  RequestId id{};
+  Request request;
+};
+
+// To a leader.
+struct Mail {
+  std::vector<Arrival> arrivals;
+  std::vector<RequestId> cancellations;
+  bool flush = false;
+  bool stop = false;
+  std::optional<StepControls> controls;
+  uint64_t round = 0;  // another leader, which was asleep, has opened this round of headers
+
+  void append(Mail&& later);
+};
+
+// From a leader to its members, once for each round of headers.
+struct Order {
+  Agreement agreement;
+  StepInput input;
+};
+
+// From a leader to the front end.
+struct Report {
+  int group = 0;
+  int64_t arrivals = 0;  // that the leader has seen since start-up
+  GroupStats stats;
+  std::vector<std::pair<StepKind, int64_t>> step_kinds;
+  std::vector<std::pair<RequestId, Update>> updates;
+};
+
+void encode(ByteWriter& out, const Mail& mail);
+void encode(ByteWriter& out, const Order& order);
+// Nodes share no clock, so an update's times arrive as old as they were when they left.
+void encode(ByteWriter& out, Report report);
+
+void decode(ByteReader& in, Mail& mail);
+void decode(ByteReader& in, Order& order);
+void decode(ByteReader& in, Report& report);
+
+}  // namespace baleen
