@@ -12,8 +12,8 @@
 
 namespace baleen {
 
-enum class Topic : uint8_t { kBoxes, kSteps, kRequests, kStartUp, kFailure, kReports };
-inline constexpr int kTopics = 6;
+enum class Topic : uint8_t { kBoxes, kSteps, kRequests, kStartUp, kFailure, kReports, kVerdict };
+inline constexpr int kTopics = 7;
 inline constexpr size_t kMaxMessageBytes = size_t{256} << 20;
 
 // Messages between the nodes of one server. They arrive whole and, between two nodes and within a topic, in

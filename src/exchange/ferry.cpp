@@ -229,11 +229,22 @@ class PollingFerry final : public Ferry {
     wake_punctually();
     Patience patience;
     std::vector<std::pair<Dock*, Waybill>> bills;
+    bool watching = false;
+    bool nap = false;
     for (;;) {
       std::unique_lock lock(bell_->mutex);
+      const auto rung = [&] { return bell_->rung; };
+      if (!watching) {
+        bell_->changed.wait(lock, rung);
+      } else if (nap) {
+        bell_->changed.wait_for(
+            lock,
+            std::clamp<Patience::Clock::duration>(patience.idle_for() / kNapShare, kShortestNap, kLongestNap),
+            rung);
+      }
       bool busy = std::exchange(bell_->rung, false);
       const bool stopping = bell_->stopping;
-      bool watching = bell_->watches > 0;
+      watching = bell_->watches > 0;
       bills.swap(bell_->bills);
       lock.unlock();
 
@@ -248,16 +259,7 @@ class PollingFerry final : public Ferry {
       if (stopping) return;
 
       if (busy || box_came_.exchange(false, std::memory_order_relaxed)) patience.renew();
-      if (watching && patience.spin()) continue;
-      lock.lock();
-      const auto rung = [&] { return bell_->rung; };
-      if (watching) {
-        const auto nap =
-            std::clamp<Patience::Clock::duration>(patience.idle_for() / kNapShare, kShortestNap, kLongestNap);
-        bell_->changed.wait_for(lock, nap, rung);
-      } else {
-        bell_->changed.wait(lock, rung);
-      }
+      nap = watching && !patience.spin();
     }
   }
 

@@ -1,0 +1,399 @@
+#include "comm/meeting.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <list>
+#include <optional>
+#include <random>
+#include <thread>
+
+#include "comm/bytes.h"
+#include "core/layout.h"
+#include "core/units.h"
+
+namespace baleen {
+namespace {
+
+using Kind = FrameHead::Kind;
+using Terms = decltype(Rendezvous::terms);
+
+// Anyone can call node 0, so what callers can make it hold is bounded.
+constexpr size_t kMaxHelloBytes = 256 * 1024;
+constexpr size_t kMaxAnswerBytes = Layout::kMaxRanks * kMaxHelloBytes;
+constexpr size_t kMaxStrangers = 64;
+constexpr size_t kMaxDifferences = 32;
+
+constexpr Seconds kSendLimit{5};
+constexpr Seconds kDialLimit{5};
+constexpr Seconds kRedialPause{0.05};
+// Node 0's word on who is missing is worth this much more waiting.
+constexpr Seconds kAnswerGrace{0.5};
+
+struct Frame {
+  FrameHead head;
+  std::vector<std::byte> body;
+};
+
+// A connection, as frames.
+class Call {
+ public:
+  enum class State : uint8_t { kOpen, kClosed, kForeign };
+
+  Call(Descriptor socket, size_t max_bytes) : socket_(std::move(socket)), max_bytes_(max_bytes) {}
+
+  State state() const { return state_; }
+  pollfd entry() const { return {socket_.get(), POLLIN}; }
+  Descriptor release() { return std::move(socket_); }
+
+  // A failure shows when the call is next read.
+  void send(Kind kind, Network::Bytes body) {
+    const FrameHead head{.kind = kind, .bytes = static_cast<uint32_t>(body.size())};
+    std::vector<std::byte> frame(body.begin(), body.end());
+    frame.insert(frame.begin(), bytes_of(head).begin(), bytes_of(head).end());
+    const Instant deadline = now() + kSendLimit;
+    for (Network::Bytes rest = frame; !rest.empty();) {
+      const ssize_t sent = ::send(socket_.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
+      if (sent >= 0) {
+        rest = rest.subspan(sent);
+      } else if (errno == EAGAIN && now() < deadline) {
+        pollfd writable{socket_.get(), POLLOUT};
+        poll_until({&writable, 1}, deadline);
+      } else {
+        shutdown(socket_.get(), SHUT_RDWR);
+        return;
+      }
+    }
+  }
+  void send(Kind kind, const std::string& text) { send(kind, ByteWriter().write(text).bytes()); }
+
+  // The next frame, if all of it has come.
+  std::optional<Frame> receive() {
+    if (!fill(sizeof(FrameHead))) return {};
+    const auto head = ByteReader(input_).read<FrameHead>();
+    if (head.magic != FrameHead::kMagic || head.bytes > max_bytes_) state_ = State::kForeign;
+    if (!fill(sizeof(FrameHead) + head.bytes)) return {};
+    input_.erase(input_.begin(), input_.begin() + sizeof(FrameHead));
+    return Frame{head, std::exchange(input_, {})};
+  }
+
+ private:
+  bool fill(size_t bytes) {
+    std::array<std::byte, 4096> piece;
+    while (state_ == State::kOpen && input_.size() < bytes) {
+      const ssize_t got = recv(socket_.get(), piece.data(), std::min(piece.size(), bytes - input_.size()), 0);
+      if (got > 0) {
+        input_.insert(input_.end(), piece.begin(), piece.begin() + got);
+      } else if (got < 0 && errno == EAGAIN) {
+        return false;
+      } else {
+        state_ = State::kClosed;
+      }
+    }
+    return state_ == State::kOpen;
+  }
+
+  Descriptor socket_;
+  size_t max_bytes_;
+  State state_ = State::kOpen;
+  std::vector<std::byte> input_;
+};
+
+void say(const Rendezvous& rendezvous, const std::string& line) {
+  if (rendezvous.log) rendezvous.log(line);
+}
+
+std::string describe_nodes(const std::vector<int>& nodes) {
+  return describe_ranks(nodes).replace(0, std::string_view("rank").size(), "node");
+}
+
+// Another node's words, fit for a log.
+std::string printable(std::string text) {
+  constexpr size_t kLongest = 200;
+  if (text.size() > kLongest) text.replace(kLongest, std::string::npos, "...");
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
+  return text;
+}
+
+std::string value_of(const Terms& terms, const std::string& name) {
+  const auto term = std::ranges::find(terms, name, &Terms::value_type::first);
+  return term == terms.end() ? "not set" : term->second;
+}
+
+// Node 0's side. After a difference it stays to refuse the nodes still to come, which would otherwise wait
+// out their time and never learn why.
+class Host {
+ public:
+  explicit Host(const Rendezvous& rendezvous)
+      : rendezvous_(rendezvous),
+        deadline_(now() + rendezvous.meeting_timeout),
+        address_(resolve(rendezvous.address, rendezvous.port).front()),
+        listener_(listen_at(address_)),
+        unrefused_(rendezvous.nodes - 1) {}
+
+  Meeting meet(const std::function<Card(const Address&)>& make_card) {
+    Card card = make_card(address_);
+    for (;;) {
+      const std::vector<int> missing = missing_nodes();
+      if (!differences_.empty()) {
+        refuse_all();
+        if (unrefused_ <= 0 || now() >= deadline_) throw Error(refusal());
+        announce(fmt::format("{}. Node 0 stays to tell {} more", refusal(), unrefused_));
+      } else if (missing.empty()) {
+        return welcome(std::move(card));
+      } else if (now() >= deadline_) {
+        const std::string why = fmt::format("{} did not come to {} within {:g} s", describe_nodes(missing),
+                                            address_.text(), rendezvous_.meeting_timeout.count());
+        tell_nodes(Kind::kRefusal, why);
+        throw Error(why);
+      } else if (announce(fmt::format("Waiting at {} for {}", address_.text(), describe_nodes(missing)))) {
+        tell_nodes(Kind::kWaiting, describe_nodes(missing));
+      }
+      attend();
+    }
+  }
+
+ private:
+  struct Guest {
+    Call call;
+    std::string origin;
+    bool is_node = false;
+    int node = 0;
+    Card card;
+  };
+
+  std::vector<int> missing_nodes() const {
+    std::vector<int> missing;
+    for (int node = 1; node < rendezvous_.nodes; ++node) {
+      if (std::ranges::find(guests_, node, &Guest::node) == guests_.end()) missing.push_back(node);
+    }
+    return missing;
+  }
+
+  // Returns whether it is news.
+  bool announce(const std::string& line) {
+    if (line == announced_) return false;
+    say(rendezvous_, announced_ = line);
+    return true;
+  }
+
+  void tell_nodes(Kind kind, const std::string& text) {
+    for (Guest& guest : guests_) {
+      if (guest.is_node) guest.call.send(kind, text);
+    }
+  }
+
+  void attend() {
+    std::vector<pollfd> entries = {{listener_.get(), POLLIN}};
+    for (const Guest& guest : guests_) entries.push_back(guest.call.entry());
+    poll_until(entries, deadline_);
+
+    // Departures first, so that a node that was restarted is not taken for its own double.
+    guests_.remove_if([](Guest& guest) {
+      return guest.is_node && (guest.call.receive() || guest.call.state() != Call::State::kOpen);
+    });
+    guests_.remove_if([&](Guest& guest) { return !guest.is_node && !hear(guest); });
+
+    Address caller;
+    Descriptor socket = accept_from(listener_, caller);
+    if (!socket) return;
+    if (guests_.size() >= rendezvous_.nodes + kMaxStrangers) {
+      const auto oldest = std::ranges::find(guests_, false, &Guest::is_node);
+      if (oldest != guests_.end()) guests_.erase(oldest);
+    }
+    guests_.push_back({Call(std::move(socket), kMaxHelloBytes), caller.text()});
+  }
+
+  // Returns whether the guest may stay.
+  bool hear(Guest& guest) {
+    const std::optional<Frame> frame = guest.call.receive();
+    if (!frame && guest.call.state() != Call::State::kForeign)
+      return guest.call.state() == Call::State::kOpen;
+    try {
+      require(frame && frame->head.kind == Kind::kHello, "it is no node");
+      admit(guest, *frame);
+    } catch (const Error& error) {
+      say(rendezvous_, fmt::format("Ignoring a call from {}: {}", guest.origin, error.what()));
+    }
+    return guest.is_node;
+  }
+
+  void admit(Guest& guest, const Frame& hello) {
+    if (hello.head.version != FrameHead::kVersion) {
+      guest.is_node = true;
+      return differ(fmt::format("the protocol's version is {} on node 0 and {} on the node at {}",
+                                FrameHead::kVersion, hello.head.version, guest.origin));
+    }
+    int nodes = 0;
+    int node = 0;
+    Terms terms;
+    ByteReader(hello.body).read_into(nodes, node, terms, guest.card).expect_end();
+
+    const auto compare = [&](const std::string& name, const std::string& here, const std::string& there) {
+      if (here == there) return;
+      differ(fmt::format("{} is {} on node 0 and {} on node {}", printable(name), printable(here),
+                         printable(there), node));
+    };
+    compare("--nnodes", std::to_string(rendezvous_.nodes), std::to_string(nodes));
+    // There is no telling which count is right, so node 0 stays only for the nodes that both expect.
+    if (nodes < rendezvous_.nodes) unrefused_ = std::min(unrefused_, std::max(nodes, 1) - 1 - refused_);
+    if (node < 1 || node >= rendezvous_.nodes) {
+      differ(fmt::format("the node at {} has --node-rank {}, and node 0 expects {} to {}", guest.origin, node,
+                         1, rendezvous_.nodes - 1));
+    } else if (const auto twin = std::ranges::find(guests_, node, &Guest::node); twin != guests_.end()) {
+      differ(
+          fmt::format("the nodes at {} and {} both have --node-rank {}", twin->origin, guest.origin, node));
+    }
+    for (const auto& [name, value] : rendezvous_.terms) compare(name, value, value_of(terms, name));
+    for (const auto& [name, value] : terms) compare(name, value_of(rendezvous_.terms, name), value);
+    guest.is_node = true;
+    guest.node = node;
+  }
+
+  void differ(const std::string& how) {
+    if (differences_.size() < kMaxDifferences && std::ranges::count(differences_, how) == 0) {
+      differences_.push_back(how);
+    }
+  }
+
+  std::string refusal() const { return fmt::format("the nodes differ: {}", fmt::join(differences_, "; ")); }
+
+  void refuse_all() {
+    tell_nodes(Kind::kRefusal, refusal());
+    const auto told = static_cast<int>(guests_.remove_if([](const Guest& guest) { return guest.is_node; }));
+    refused_ += told;
+    unrefused_ -= told;
+  }
+
+  Meeting welcome(Card own) {
+    std::random_device entropy;
+    Meeting meeting{.key = uint64_t{entropy()} << 32 | entropy(),
+                    .cards = std::vector<Card>(rendezvous_.nodes),
+                    .lifelines = std::vector<Descriptor>(rendezvous_.nodes)};
+    guests_.remove_if([](const Guest& guest) { return !guest.is_node; });
+    meeting.cards[0] = std::move(own);
+    for (Guest& guest : guests_) meeting.cards[guest.node] = std::move(guest.card);
+    ByteWriter answer;
+    answer.write(meeting.key, meeting.cards);
+    for (Guest& guest : guests_) {
+      guest.call.send(Kind::kWelcome, answer.bytes());
+      meeting.lifelines[guest.node] = guest.call.release();
+    }
+    return meeting;
+  }
+
+  const Rendezvous& rendezvous_;
+  Instant deadline_;
+  Address address_;
+  Descriptor listener_;
+  std::list<Guest> guests_;
+  std::vector<std::string> differences_;
+  int refused_ = 0;
+  int unrefused_;
+  std::string announced_;
+};
+
+// Any other node's side. Node 0 may not have started, or may be restarted, and its name may not exist yet.
+class Visitor {
+ public:
+  explicit Visitor(const Rendezvous& rendezvous)
+      : rendezvous_(rendezvous),
+        deadline_(now() + rendezvous.meeting_timeout),
+        place_(fmt::format("{}:{}", rendezvous.address, rendezvous.port)) {}
+
+  Meeting meet(const std::function<Card(const Address&)>& make_card) {
+    ByteWriter hello;
+    do {
+      if (Descriptor socket = dial()) {
+        if (hello.bytes().empty()) {
+          hello.write(rendezvous_.nodes, rendezvous_.node, rendezvous_.terms, make_card(own_address(socket)));
+          require(hello.bytes().size() <= kMaxHelloBytes, "this node's terms take {}, and the limit is {}",
+                  format_bytes(hello.bytes().size()), format_bytes(kMaxHelloBytes));
+        }
+        Call call(std::move(socket), kMaxAnswerBytes);
+        call.send(Kind::kHello, hello.bytes());
+        if (std::optional<Meeting> meeting = await_welcome(call)) return std::move(*meeting);
+      }
+      std::this_thread::sleep_for(kRedialPause);
+    } while (now() < deadline_);
+    fail("{} did not come to {} within {:g} s{}", missing_, place_, rendezvous_.meeting_timeout.count(),
+         detail_);
+  }
+
+ private:
+  void wait_for(const std::string& missing, const std::string& why = "") {
+    const std::string detail = why.empty() ? "" : fmt::format(" ({})", why);
+    if (missing == missing_ && detail == detail_) return;
+    say(rendezvous_, fmt::format("Waiting at {} for {}{}", place_, missing_ = missing, detail_ = detail));
+  }
+
+  Descriptor dial() {
+    try {
+      const std::vector<Address> addresses = resolve(rendezvous_.address, rendezvous_.port);
+      return connect_to(addresses[dials_++ % addresses.size()], std::min(deadline_, now() + kDialLimit));
+    } catch (const Error& error) {
+      wait_for("node 0", error.what());
+      return Descriptor();
+    }
+  }
+
+  std::optional<Meeting> await_welcome(Call& call) {
+    bool answered = false;
+    while (call.state() == Call::State::kOpen && now() < deadline_ + kAnswerGrace) {
+      const std::optional<Frame> frame = call.receive();
+      if (!frame) {
+        pollfd entry = call.entry();
+        if (call.state() == Call::State::kOpen) poll_until({&entry, 1}, deadline_ + kAnswerGrace);
+        continue;
+      }
+      ByteReader reader(frame->body);
+      if (frame->head.kind == Kind::kRefusal) throw Error(reader.read<std::string>());
+      require(frame->head.version == FrameHead::kVersion,
+              "the nodes differ: the protocol's version is {} on node 0 and {} on node {}",
+              frame->head.version, FrameHead::kVersion, rendezvous_.node);
+      if (frame->head.kind == Kind::kWelcome) return read_welcome(reader, call);
+      answered = true;
+      wait_for(printable(reader.read<std::string>()));
+    }
+    require(call.state() != Call::State::kForeign,
+            "what listens on {} is no node 0; check --master-addr and --master-port", place_);
+    if (call.state() == Call::State::kClosed) {
+      wait_for("node 0", "it hung up");
+    } else if (!answered) {
+      wait_for("node 0", "no answer");
+    }
+    return {};
+  }
+
+  Meeting read_welcome(ByteReader& reader, Call& call) const {
+    Meeting meeting{.lifelines = std::vector<Descriptor>(rendezvous_.nodes)};
+    reader.read_into(meeting.key, meeting.cards).expect_end();
+    require(meeting.cards.size() == meeting.lifelines.size(), "node 0 introduced {} nodes, not {}",
+            meeting.cards.size(), rendezvous_.nodes);
+    meeting.lifelines[0] = call.release();
+    return meeting;
+  }
+
+  const Rendezvous& rendezvous_;
+  Instant deadline_;
+  std::string place_;
+  size_t dials_ = 0;
+  std::string missing_;
+  std::string detail_;
+};
+
+}  // namespace
+
+Meeting meet(const Rendezvous& rendezvous, const std::function<Card(const Address&)>& make_card) {
+  require(rendezvous.nodes >= 1 && rendezvous.nodes <= Layout::kMaxRanks, "--nnodes must be 1 to {}, not {}",
+          Layout::kMaxRanks, rendezvous.nodes);
+  require(rendezvous.node >= 0 && rendezvous.node < rendezvous.nodes,
+          "--node-rank must be 0 to {} with --nnodes {}, not {}", rendezvous.nodes - 1, rendezvous.nodes,
+          rendezvous.node);
+  require(!rendezvous.address.empty(), "several nodes need --master-addr, the address of node 0");
+  require(rendezvous.port >= 1 && rendezvous.port <= 65535, "--master-port must be 1 to 65535, not {}",
+          rendezvous.port);
+  return rendezvous.node == 0 ? Host(rendezvous).meet(make_card) : Visitor(rendezvous).meet(make_card);
+}
+
+}  // namespace baleen

@@ -1,0 +1,135 @@
+#include "comm/socket.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <set>
+#include <system_error>
+
+#include "core/error.h"
+
+namespace baleen {
+namespace {
+
+std::string reason(int error = errno) { return std::generic_category().message(error); }
+
+// Empty if it is no internet address.
+std::string host_of(const sockaddr* address) {
+  char host[NI_MAXHOST] = "";
+  if (address != nullptr && (address->sa_family == AF_INET || address->sa_family == AF_INET6)) {
+    getnameinfo(address, address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6), host,
+                sizeof(host), nullptr, 0, NI_NUMERICHOST);
+  }
+  return host;
+}
+
+// With SO_REUSEADDR a restarted server can have a port whose connections linger in TIME_WAIT.
+Descriptor open_socket(const Address& address) {
+  Descriptor opened(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!opened) fail("cannot open a socket for {}: {}", address.text(), reason());
+  const int yes = 1;
+  setsockopt(opened.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes));
+  return opened;
+}
+
+}  // namespace
+
+std::string Address::text() const {
+  char port[NI_MAXSERV] = "";
+  getnameinfo(get(), size, nullptr, 0, port, sizeof(port), NI_NUMERICSERV);
+  const std::string host = host_of(get());
+  return fmt::format("{}:{}", storage.ss_family == AF_INET6 ? "[" + host + "]" : host, port);
+}
+
+std::vector<Address> resolve(const std::string& host, int port) {
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  const std::string name = bracketed ? host.substr(1, host.size() - 2) : host;
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  const int status = getaddrinfo(name.c_str(), std::to_string(port).c_str(), &hints, &first);
+  if (status != 0) fail("cannot resolve '{}': {}", host, gai_strerror(status));
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+
+  std::vector<Address> addresses;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    Address& address = addresses.emplace_back(Address{.size = entry->ai_addrlen});
+    std::memcpy(&address.storage, entry->ai_addr, entry->ai_addrlen);
+  }
+  const auto is_v6 = [](const Address& address) { return address.storage.ss_family != AF_INET; };
+  if (!std::ranges::all_of(addresses, is_v6)) std::erase_if(addresses, is_v6);
+  return addresses;
+}
+
+Descriptor listen_at(const Address& address) {
+  Descriptor listener = open_socket(address);
+  if (bind(listener.get(), address.get(), address.size) == 0 && listen(listener.get(), SOMAXCONN) == 0) {
+    return listener;
+  }
+  const int error = errno;
+  fail("node 0 cannot listen on {}: {}; {}", address.text(), reason(error),
+       error == EADDRNOTAVAIL ? "--master-addr must be an address of the machine with --node-rank 0"
+                              : "start only one node 0, or choose another --master-port");
+}
+
+Descriptor connect_to(const Address& address, Instant deadline) {
+  Descriptor connection = open_socket(address);
+  int error = connect(connection.get(), address.get(), address.size) == 0 ? 0 : errno;
+  if (error == EINPROGRESS) {
+    pollfd entry{connection.get(), POLLOUT};
+    do {
+      poll_until({&entry, 1}, deadline);
+    } while (entry.revents == 0 && now() < deadline);
+    socklen_t size = sizeof(error);
+    getsockopt(connection.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+    if (entry.revents == 0) error = ETIMEDOUT;
+  }
+  // While nobody listens on a local port, the kernel may pick that very port to call it from.
+  if (error == 0 && own_address(connection).text() == address.text()) error = ECONNREFUSED;
+  if (error != 0) throw Error(reason(error));
+  return connection;
+}
+
+Descriptor accept_from(const Descriptor& listener, Address& caller) {
+  Descriptor connection(accept4(listener.get(), caller.get(), &caller.size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!connection && (errno == EMFILE || errno == ENFILE)) fail("node 0 cannot take a call: {}", reason());
+  return connection;
+}
+
+Address own_address(const Descriptor& socket) {
+  Address address;
+  getsockname(socket.get(), address.get(), &address.size);
+  return address;
+}
+
+std::vector<std::string> other_interfaces(const Address& address) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) fail("cannot list the network interfaces: {}", reason());
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+
+  const std::string host = host_of(address.get());
+  std::set<std::string> names;
+  std::string own;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const std::string name(entry->ifa_name, std::strcspn(entry->ifa_name, ":"));  // eth0:1 is eth0
+    names.insert(name);
+    const bool loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0 && host.starts_with("127.");
+    if (loopback || host_of(entry->ifa_addr) == host) own = name;
+  }
+  if (names.erase(own) == 0) return {};
+  return {names.begin(), names.end()};
+}
+
+void poll_until(std::span<pollfd> entries, Instant deadline) {
+  const Seconds left = std::clamp<Seconds>(deadline - now(), Seconds(0), std::chrono::hours(1));
+  const auto whole = std::chrono::floor<std::chrono::seconds>(left);
+  const timespec time{whole.count(), std::chrono::floor<std::chrono::nanoseconds>(left - whole).count()};
+  for (pollfd& entry : entries) entry.revents = 0;
+  ppoll(entries.data(), entries.size(), &time, nullptr);
+}
+
+}  // namespace baleen

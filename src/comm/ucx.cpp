@@ -1,0 +1,160 @@
+#include "comm/ucx.h"
+
+#include <fmt/ranges.h>
+#include <ucs/config/global_opts.h>
+#include <ucs/debug/debug.h>
+#include <ucs/debug/log_def.h>
+
+#include <algorithm>
+#include <bit>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include "core/error.h"
+#include "core/units.h"
+
+namespace baleen {
+namespace {
+
+constexpr size_t kSmallestParcel = 256;
+// UCX copies anything smaller through buffers of its own.
+constexpr size_t kSmallestRegistered = 4096;
+constexpr size_t kMostSpareBytes = 128 * kMiB;
+
+struct Setting {
+  const char* name;
+  const char* value;
+};
+
+constexpr Setting kProcessSettings[] = {
+    {"MODULES", "^cuda,gda,rocm"},  // these would hook the GPU's runtime
+    {"MEMTYPE_CACHE", "n"},
+    {"WARN_UNUSED_ENV_VARS", "n"},
+};
+
+constexpr Setting kContextSettings[] = {
+    // Without these, shared memory refuses endpoints whose peer may fail.
+    {"POSIX_ERROR_HANDLING", "y"},
+    {"SYSV_ERROR_HANDLING", "y"},
+    {"KEEPALIVE_INTERVAL", "500ms"},
+    // The cache of registrations patches mmap and malloc. Parcels keep their own.
+    {"RCACHE_ENABLE", "n"},
+    // A blocking connect to a machine that is down would hold up the heartbeats for minutes.
+    {"TCP_CONN_NB", "y"},
+};
+
+bool user_has_set(const char* name) { return std::getenv(fmt::format("UCX_{}", name).c_str()) != nullptr; }
+
+// UCX takes SIGHUP for its debugging as soon as it is loaded, even in a run with one node.
+[[gnu::constructor]] void take_back_hangup() {
+  if (!user_has_set("DEBUG_SIGNO")) ucs_debug_disable_signal(SIGHUP);
+}
+
+// UCX has one log for the process, which goes to stdout. Its complaints explain a failure at start-up, and
+// otherwise repeat what the network reports itself.
+thread_local std::array<char, 512> first_complaint;
+
+ucs_log_func_rc_t keep_complaint(const char*, unsigned, const char*, ucs_log_level_t level,
+                                 const ucs_log_component_config_t*, const char* format, va_list values) {
+  if (level == UCS_LOG_LEVEL_FATAL) return UCS_LOG_FUNC_RC_CONTINUE;
+  if (first_complaint[0] == 0) std::vsnprintf(first_complaint.data(), first_complaint.size(), format, values);
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
+void set_up_process() {
+  if (!user_has_set("LOG_LEVEL")) ucs_log_push_handler(keep_complaint);
+  for (const auto& [name, value] : kProcessSettings) {
+    if (!user_has_set(name)) check_ucx(ucs_global_opts_set_value(name, value), fmt::format("set {}", name));
+  }
+}
+
+}  // namespace
+
+void check_ucx(ucs_status_t status, const std::string& attempt) {
+  if (status == UCS_OK) return;
+  const std::string complaint = std::exchange(first_complaint, {}).data();
+  fail("UCX cannot {}: {}{}; check UCX_NET_DEVICES and UCX_TLS", attempt, ucs_status_string(status),
+       complaint.empty() ? "" : fmt::format(" ({})", complaint));
+}
+
+UcxContext open_ucx(const Address& address) {
+  static std::once_flag once;
+  std::call_once(once, set_up_process);
+
+  ucp_config_t* config = nullptr;
+  check_ucx(ucp_config_read(nullptr, nullptr, &config), "read its settings");
+  const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> owner(config, ucp_config_release);
+  const auto prefer = [&](const char* name, const char* value) {
+    if (!user_has_set(name)) check_ucx(ucp_config_modify(config, name, value), fmt::format("set {}", name));
+  };
+  for (const auto& [name, value] : kContextSettings) prefer(name, value);
+  // UCX would listen on every interface, and might choose one that leads to no other node.
+  if (const std::vector<std::string> others = other_interfaces(address); !others.empty()) {
+    prefer("NET_DEVICES", fmt::format("^{}", fmt::join(others, ",")).c_str());
+  }
+
+  const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES,
+                            .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
+  ucp_context_h context = nullptr;
+  check_ucx(ucp_init(&params, config, &context), "start");
+  return {context, ucp_cleanup};
+}
+
+UcxWorker open_worker(ucp_context_h context) {
+  const ucp_worker_params_t params{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+  ucp_worker_h worker = nullptr;
+  check_ucx(ucp_worker_create(context, &params, &worker), "open its devices");
+  return {worker, ucp_worker_destroy};
+}
+
+std::vector<std::byte> address_of(ucp_worker_h worker) {
+  ucp_worker_attr_t attributes{.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+  check_ucx(ucp_worker_query(worker, &attributes), "tell its address");
+  const auto* first = reinterpret_cast<const std::byte*>(attributes.address);
+  std::vector<std::byte> address(first, first + attributes.address_length);
+  ucp_worker_release_address(worker, attributes.address);
+  return address;
+}
+
+Parcel::Parcel(size_t capacity)
+    : memory_(std::make_unique_for_overwrite<std::byte[]>(capacity)), capacity_(capacity) {}
+
+Parcel::~Parcel() {
+  if (registration_ != nullptr) ucp_mem_unmap(context_, registration_);
+}
+
+ucp_request_param_t Parcel::parameters(ucp_context_h context) {
+  if (capacity_ < kSmallestRegistered) return {};
+  if (registration_ == nullptr) {
+    const ucp_mem_map_params_t params{
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+        .address = data(),
+        .length = capacity_};
+    check_ucx(ucp_mem_map(context, &params, &registration_),
+              fmt::format("register {}", format_bytes(capacity_)));
+    context_ = context;
+  }
+  return {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH, .memh = registration_};
+}
+
+std::unique_ptr<Parcel> ParcelPool::take(size_t bytes) {
+  const size_t capacity = std::bit_ceil(std::max(bytes, kSmallestParcel));
+  const std::lock_guard lock(mutex_);
+  auto& spare = spare_[std::countr_zero(capacity)];
+  if (spare.empty()) return std::make_unique<Parcel>(capacity);
+  std::unique_ptr<Parcel> parcel = std::move(spare.back());
+  spare.pop_back();
+  spare_bytes_ -= capacity;
+  return parcel;
+}
+
+void ParcelPool::give_back(std::unique_ptr<Parcel> parcel) {
+  const std::lock_guard lock(mutex_);
+  if (spare_bytes_ + parcel->capacity() > kMostSpareBytes) return;
+  spare_bytes_ += parcel->capacity();
+  spare_[std::countr_zero(parcel->capacity())].push_back(std::move(parcel));
+}
+
+}  // namespace baleen

@@ -1,0 +1,9 @@
+baleen_test(comm
+  SOURCES ferry_test.cpp meeting_test.cpp network_test.cpp nodes.cpp
+  LINKS baleen_comm baleen_exchange)
+
+# A node that tests can kill and freeze.
+add_executable(echo_node echo_node.cpp)
+target_link_libraries(echo_node PRIVATE baleen_comm)
+target_compile_definitions(comm_test PRIVATE ECHO_NODE="$<TARGET_FILE:echo_node>")
+add_dependencies(comm_test echo_node)
