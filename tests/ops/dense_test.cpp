@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "ops/row_test.h"
@@ -38,6 +39,29 @@ TEST_P(Embed, ReadsRowsOfEveryDtypeAndTheLatestTokens) {
         return bench.read(out);
       };
     });
+  }
+}
+
+TEST_P(Embed, ASliceOfTheVocabularyGivesZerosForOtherTokens) {
+  constexpr TokenId kFirst = 104;
+  const WeightSource source = random_weight({DType::kBf16, 99, 96}, 2);
+  const std::vector<TokenId> latest = {kFirst + 5, 5};
+  const std::vector<TokenId> tokens = {0, kFirst - 1, kFirst, kFirst + 98, kFirst + 99, 1 << 20, ~0, ~1};
+  const std::vector<float> table = read_as_floats(source);
+  HostMatrix expected(8, 96);
+  for (const auto& [row, entry] : {std::pair{2, 0}, {3, 98}, {6, 5}})
+    std::copy_n(table.begin() + entry * 96, 96, expected.row(row));
+
+  for (Backend* device : {&backend(), &reference()}) {
+    const std::unique_ptr<PackedMatrix> packed = device->pack_matrix(source);
+    Workbench bench(*device);
+    const Matrix out = bench.output(expected.rows, expected.cols, DType::kF32);
+    bench.stream().embed({.table = packed.get(),
+                          .tokens = bench.array(tokens),
+                          .latest_tokens = bench.array(latest),
+                          .out = out,
+                          .first_token = kFirst});
+    EXPECT_TRUE(same_bits(bench.read(out), expected)) << device->traits().backend;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "ops/row_test.h"
@@ -119,6 +120,50 @@ TEST_P(Experts, F32) { check(DType::kF32, false); }
 TEST_P(Experts, Fp8WithPlainInput) { check(DType::kFp8, false); }
 TEST_P(Experts, Fp8WithQuantizedInput) { check(DType::kFp8, true); }
 TEST_P(Experts, AsManyAsAllowed) { check({DType::kBf16, kMaxExperts, 32, 32}, 140, kMaxPicks, false, false); }
+
+// What lies past the count, and the source of a pick of kNone, would be far out of bounds if it were used.
+TEST_P(Experts, APickListGivesTheBitsOfTheSamePicksInRows) {
+  constexpr int kRoom = 400;
+  constexpr int kWild = 1 << 28;
+  const HostMatrix input = random_activations(40, 160, 4);
+  for (const auto& [dtype, count, guess] : {std::tuple{DType::kBf16, kRoom, 1},
+                                            {DType::kBf16, 0, 8},
+                                            {DType::kFp8, kManyRows, kRoom},
+                                            {DType::kFp8, 9, 9}}) {
+    SCOPED_TRACE(fmt::format("{} picks in {}", count, name_of(dtype)));
+    const MlpShape shape{dtype, 5, input.cols, 160};
+    const bool quantized = dtype == DType::kFp8;
+    Random random(count);
+    std::vector<ExpertId> picks(kRoom, ExpertId::kNone);
+    std::vector<ExpertId> listed(kRoom, ExpertId{kWild});
+    std::vector<int32_t> sources(kRoom, kWild);
+    HostMatrix rows(kRoom, input.cols);
+    for (int i = 0; i < count; ++i) {
+      if (i % 7 != 0) {
+        picks[i] = ExpertId{random.below(shape.count)};
+        sources[i] = random.below(input.rows);
+        std::copy_n(input.row(sources[i]), input.cols, rows.row(i));
+      }
+      listed[i] = picks[i];
+    }
+
+    const std::unique_ptr<PackedMlps> weights = backend().pack_mlps(random_mlps(shape, 3));
+    Workbench bench(backend());
+    const auto run = [&](const Operand& operand, const std::vector<ExpertId>& ids, const PickList& list) {
+      const Matrix out = bench.output(kRoom, shape.hidden, bench.activation());
+      bench.stream().experts({operand, weights.get(), bench.array(ids), 1, out,
+                              bench.scratch(backend().experts_scratch_bytes(shape, kRoom, 1)), list});
+      return bench.read(out);
+    };
+    HostMatrix collected = input;
+    collected.append_rows(HostMatrix(kRoom - input.rows, input.cols));
+    Operand operand = bench.input_operand(collected, quantized);
+    if (quantized) operand.values = {};
+    EXPECT_TRUE(
+        same_bits(run(operand, listed, {bench.array(sources), bench.array(std::vector{count}), guess}),
+                  run(bench.input_operand(rows, quantized), picks, {})));
+  }
+}
 
 constexpr RoutingRule kV2Lite{.experts = 64, .picks = 6};
 constexpr RoutingRule kV2{.experts = 160, .picks = 6, .groups = 8, .kept_groups = 3, .scale = 16.0F};
