@@ -1,5 +1,5 @@
 find_package(nlohmann_json REQUIRED)
 baleen_library(bench
-  SOURCES bound.cpp model_bench.cpp report.cpp
+  SOURCES bound.cpp model_bench.cpp report.cpp trial.cpp
   PUBLIC baleen_engine
   PRIVATE nlohmann_json::nlohmann_json)

@@ -17,6 +17,11 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+template <class... Args>
+[[noreturn]] void misuse(fmt::format_string<Args...> format, Args&&... args) {
+  throw UsageError(fmt::format(format, std::forward<Args>(args)...));
+}
+
 // What was given for one flag. The readers throw UsageError, naming the flag.
 struct Argument {
   std::string name;  // as the user would recognise it: "--tp-size", "--port (in serve.yaml)"

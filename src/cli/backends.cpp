@@ -1,6 +1,8 @@
 #include "cli/backends.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/host.h"
+#include "cli/loading.h"
 #include "core/error.h"
 
 #ifdef BALEEN_HAS_CUDA
@@ -8,19 +10,34 @@
 #endif
 
 namespace baleen {
+namespace {
 
-std::unique_ptr<Backend> open_backend(DeviceChoice device, int threads, const Log& log) {
-  if (device == DeviceChoice::kCpu) return make_cpu_backend(threads);
+Backends open_cpu_backends(const ModelOptions& options, int ranks, const Log& log) {
+  if (options.ranks_per_gpu) log.info("--ranks-per-gpu has no effect here: the ranks are on the CPU");
+  const int threads = options.threads > 0 ? options.threads : cpu::usable_processors();
+  if (threads < ranks)
+    log.info("Each of {} ranks gets one thread, which is more than {} in all", ranks, threads);
+  Backends backends;
+  for (int i = 0; i < ranks; ++i) {
+    backends.push_back(make_cpu_backend(std::max(1, even_part(threads, ranks, i).count)));
+  }
+  return backends;
+}
+
+}  // namespace
+
+Backends open_backends(const ModelOptions& options, Range ranks, const Log& log) {
+  if (options.device == DeviceChoice::kCpu) return open_cpu_backends(options, ranks.count, log);
 #ifdef BALEEN_HAS_CUDA
   const std::optional<std::string> obstacle = why_no_cuda_device();
-  if (!obstacle) return make_cuda_backend();
+  if (!obstacle) return make_cuda_backends(ranks.first, ranks.count, options.ranks_per_gpu.value_or(1));
   const std::string& reason = *obstacle;
 #else
   const std::string reason = "this build has no CUDA back end";
 #endif
-  require(device == DeviceChoice::kAuto, "--device cuda cannot be used: {}", reason);
+  require(options.device == DeviceChoice::kAuto, "--device cuda cannot be used: {}", reason);
   log.info("Using the CPU: {}", reason);
-  return make_cpu_backend(threads);
+  return open_cpu_backends(options, ranks.count, log);
 }
 
 }  // namespace baleen

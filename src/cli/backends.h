@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
+#include "core/layout.h"
 #include "ops/backend.h"
 #include "server/log.h"
 
@@ -10,8 +12,11 @@ namespace baleen {
 
 enum class DeviceChoice : uint8_t { kAuto, kCpu, kCuda };
 
-// The only place that names a back end. kAuto takes the GPU if there is one, and otherwise says why it takes
-// the CPU. `threads` is for the CPU, where 0 means every usable core.
-std::unique_ptr<Backend> open_backend(DeviceChoice device, int threads, const Log& log);
+struct ModelOptions;
+using Backends = std::vector<std::unique_ptr<Backend>>;
+
+// The only place that names a back end: one for each of these ranks. kAuto takes GPUs if there are any, and
+// otherwise says why it takes the CPU.
+Backends open_backends(const ModelOptions& options, Range ranks, const Log& log);
 
 }  // namespace baleen

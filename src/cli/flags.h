@@ -1,6 +1,6 @@
 #pragma once
 
-// The option table. The parser and the help read it, and nothing else knows a flag's spelling.
+// The option table, which the parser and the help read.
 
 #include <cstdint>
 #include <functional>
@@ -41,8 +41,10 @@ FlagGroup server_flags();
 FlagGroup chat_flags();
 FlagGroup bench_flags();
 FlagGroup text_flags();
-// For any command that loads a model: the checkpoint, the engine, and the rest of the peers' launch flags.
+// For any command that loads a model: the checkpoint, the engine, the ranks, and the peers' other flags.
 std::vector<FlagGroup> model_flags();
+FlagGroup layout_flags();
+FlagGroup node_flags();
 FlagGroup peer_flags();
 
 Flag no_effect(std::string_view names, std::string_view value, std::string_view why);

@@ -1,30 +1,34 @@
 #include "cli/loading.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <chrono>
+#include <thread>
+#include <tuple>
 
+#include "bench/trial.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/stores.h"
 #include "checkpoint/tensor_table.h"
+#include "cli/meeting.h"
 #include "core/units.h"
 
 namespace baleen {
 namespace {
 
-void log_plan(const PreparedModel& model, const Log& log) {
-  const DeviceTraits& device = model.backend->traits();
-  const StepPlan& steps = model.plan.steps;
-  log.info("Model: {}, {} layers, {} weights, {} activations", model.config.model_type, model.config.layers,
-           name_of(model.config.block_fp8 ? DType::kFp8 : model.config.dtype),
-           name_of(steps.fp8_activations ? DType::kFp8 : device.activation_dtype));
-  log.info("Device: {} ({} kernels)", device.name, device.kernels);
-  log.info("Memory: {}", describe_memory(model.plan));
-  log.info("Limits: a context of {} tokens{}, {} requests and {} tokens in a step, {}",
-           model.plan.max_model_len,
-           model.plan.max_model_len < steps.max_context ? " (the most that the KV pool holds)" : "",
-           steps.max_running, steps.limits.rows,
-           steps.graph_sizes.empty() ? "no graphs"
-                                     : fmt::format("graphs up to {} rows", steps.graph_sizes.back()));
+std::string describe_probe(const ExchangePlan& plan) {
+  std::vector<const char*> modes;
+  for (const ExchangeMode mode : planned_modes(plan)) modes.push_back(name_of(mode));
+  if (!modes.empty())
+    return fmt::format("every pair of ranks passed in {} mode", fmt::join(modes, " and in "));
+  return plan.layout.group_size > 1 ? "every group's ranks passed" : "none, since no rows pass between ranks";
+}
+
+std::string_view exchange_name(const ExchangePlan& plan) {
+  const std::vector<ExchangeMode> modes = planned_modes(plan);
+  if (modes.size() != 1) return modes.empty() ? "none" : "auto";
+  return modes[0] == ExchangeMode::kLowLatency ? "low_latency" : "high_throughput";
 }
 
 void check_quantization(const ModelOptions& options, const ModelConfig& config) {
@@ -65,10 +69,10 @@ void read_text(const std::filesystem::path& folder, const TextOptions& text, Pre
 
 }  // namespace
 
-PreparedModel prepare_model(const ModelOptions& options, const TextOptions& text, const Log& log) {
-  PreparedModel model{.name = options.model.empty() ? std::string(kDefaultModel) : options.model,
-                      .seed = options.seed,
-                      .backend = open_backend(options.device, options.threads, log)};
+void read_model(const ModelOptions& options, const TextOptions& text, const Log& log,
+                const std::function<void(const ModelConfig&, const WeightStore&)>& check, ModelFiles& model) {
+  model.name = options.model.empty() ? std::string(kDefaultModel) : options.model;
+  model.seed = options.seed;
   HubObserver observer{
       .log =
           [&](HubLevel level, const std::string& line) {
@@ -89,7 +93,7 @@ PreparedModel prepare_model(const ModelOptions& options, const TextOptions& text
   };
   observer.before_weights = [&](const std::filesystem::path& folder) {
     read_all_but_weights(folder);
-    make_plan(*model.backend, model.config, *make_dummy_weights(model.config, 0), options.engine);
+    check(model.config, *make_dummy_weights(model.config, 0));
   };
   const std::filesystem::path folder = resolve_model({.model = model.name,
                                                       .revision = options.revision,
@@ -102,11 +106,59 @@ PreparedModel prepare_model(const ModelOptions& options, const TextOptions& text
                                         : open_safetensors(folder, model.config);
   model.config.block_fp8 = holds_fp8(*model.weights, model.config);
   check_quantization(options, model.config);
-  model.plan = make_plan(*model.backend, model.config, *model.weights, options.engine);
-  log_plan(model, log);
+}
+
+void log_plan(const ModelOptions& options, const ModelConfig& config, const DeviceTraits& device,
+              const Plan& plan, const Log& log) {
+  const StepPlan& steps = plan.steps;
+  const bool many = steps.layout().ranks() > 1;
+  log.info("Model: {}, {} layers, {} weights, {} activations", config.model_type, config.layers,
+           name_of(config.block_fp8 ? DType::kFp8 : config.dtype),
+           name_of(steps.fp8_activations ? DType::kFp8 : device.activation_dtype));
+  log.info("Device: {} ({} kernels)", device.name, device.kernels);
+  if (many) {
+    log.info("Layout: {}", describe_layout(steps));
+    log.info("Exchange: {}{}", describe_exchange(options.engine, steps),
+             options.exchange_choice.empty() ? "" : fmt::format(" ({})", options.exchange_choice));
+  }
+  log.info("Memory: {}", describe_memory(plan));
+  log.info("Limits{}: a context of {} tokens{}, {} requests and {} tokens in a step, {}",
+           many ? " of each group" : "", plan.max_model_len,
+           plan.max_model_len < steps.max_context ? " (the most that the KV pool holds)" : "",
+           steps.max_running, steps.limits.rows,
+           steps.graph_sizes.empty() ? "no graphs"
+                                     : fmt::format("graphs up to {} rows", steps.graph_sizes.back()));
   if (options.dummy_weights) {
     log.warn("The weights are random (--load-format dummy), so the output means nothing");
   }
+}
+
+Node PreparedModel::node() const {
+  Node node{.network = network.get()};
+  for (const auto& backend : backends) node.backends.push_back(backend.get());
+  return node;
+}
+
+void PreparedModel::abandon(std::unique_ptr<Engine> engine) {
+  // The network is never closed either, so this is its time to tell the other nodes why.
+  if (network) std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  std::ignore = engine.release();
+  std::ignore = network.release();
+  for (auto& backend : backends) std::ignore = backend.release();
+}
+
+PreparedModel prepare_model(const ModelOptions& options, const TextOptions& text, const Log& log,
+                            const BackendOpener& open) {
+  const Layout& layout = options.engine.layout;
+  PreparedModel model;
+  model.backends = open(options, layout.node_ranks(options.node.index), log);
+  const auto plan = [&](const ModelConfig& config, const WeightStore& weights) {
+    model.plan = make_plan(model.node(), config, weights, options.engine);
+  };
+  read_model(options, text, log, plan, model);
+  plan(model.config, *model.weights);
+  log_plan(options, model.config, model.backends.front()->traits(), model.plan, log);
+  if (layout.nodes > 1) model.network = meet_nodes(options, model, log);
   return model;
 }
 
@@ -116,19 +168,25 @@ std::unique_ptr<Engine> load_engine(const PreparedModel& model, const Log& log) 
   Clock::time_point last_report = start;
   const std::string total = format_bytes(model.plan.footprint.weights_bytes);
   auto engine =
-      start_engine(*model.backend, model.config, *model.weights, model.plan, [&](size_t loaded_bytes) {
+      start_engine(model.node(), model.config, *model.weights, model.plan, [&](size_t loaded_bytes) {
         if (Clock::now() - last_report < std::chrono::seconds(5)) return;
         last_report = Clock::now();
         log.info("Loading: {} of {}", format_bytes(loaded_bytes), total);
       });
   log.info("Loaded {} in {:.1f} s; numerics {}", total,
            std::chrono::duration<double>(Clock::now() - start).count(), engine->info().numerics);
+  if (model.plan.steps.layout().ranks() > 1) log.info("Probe: {}", describe_probe(model.plan.steps.exchange));
+  if (engine->plan().page_count < model.plan.page_count) {
+    log.info("Another node has less memory, so each KV pool holds {} tokens and the context {}",
+             engine->plan().cache_tokens(), engine->plan().max_model_len);
+  }
   return engine;
 }
 
 ServedModel served_model(const PreparedModel& model, Service& service) {
   const SamplingDefaults& suggested = model.config.sampling;
   const SamplingParams neutral;
+  const ExchangePlan& exchange = model.plan.steps.exchange;
   return {
       .service = service,
       .names = {model.name},
@@ -142,7 +200,10 @@ ServedModel served_model(const PreparedModel& model, Service& service) {
                    .min_p = suggested.min_p.value_or(neutral.min_p),
                    .repetition_penalty = suggested.repetition_penalty.value_or(neutral.repetition_penalty)},
       .max_tokens = suggested.max_tokens,
-      .seed = model.seed};
+      .seed = model.seed,
+      .layout = exchange.layout,
+      .exchange = exchange_name(exchange),
+      .dual_batch = exchange.lanes > 1};
 }
 
 }  // namespace baleen

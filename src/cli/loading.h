@@ -4,6 +4,7 @@
 // them.
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,6 +18,14 @@ namespace baleen {
 
 inline constexpr std::string_view kDefaultModel = "ibm-granite/granite-3.1-1b-a400m-instruct";
 
+// This process's place among the nodes.
+struct NodeOptions {
+  int index = 0;
+  std::string address = "127.0.0.1";  // of node 0
+  int port = 29501;
+  double meeting_seconds = 600;
+};
+
 struct ModelOptions {
   std::string model;  // a folder or a hub name; empty for the default
   std::string revision;
@@ -26,8 +35,12 @@ struct ModelOptions {
   bool expect_fp8 = false;
   std::optional<uint64_t> seed;  // of dummy weights, and of requests that give none
   DeviceChoice device = DeviceChoice::kAuto;
-  int threads = 0;
+  int threads = 0;                   // for all of this node's ranks on the CPU; 0 for every usable core
+  std::optional<int> ranks_per_gpu;  // default 1
   EngineOptions engine;
+  std::string exchange_choice;  // the flag that set the engine's exchange mode
+  NodeOptions node;
+  std::string_view command;  // every node must run the same
 };
 
 struct TextOptions {
@@ -38,21 +51,39 @@ struct TextOptions {
   std::string generation_overrides;  // a JSON object with that file's keys, or empty
 };
 
-// A model whose files are at hand and which is known to fit. No weight has been read.
-struct PreparedModel {
+// A model whose files are at hand. No weight has been read.
+struct ModelFiles {
   std::string name;
   std::optional<uint64_t> seed;
   ModelConfig config;
   std::optional<Tokenizer> tokenizer;
   std::unique_ptr<PromptEncoder> prompt_encoder;
-  std::unique_ptr<WeightStore> weights;
-  std::unique_ptr<Backend> backend;
-  Plan plan;
+  std::shared_ptr<const WeightStore> weights;
 };
 
-// Downloads what is missing, and logs the plan. A model, tokenizer or template that cannot be
-// served is refused before its weights are downloaded.
-PreparedModel prepare_model(const ModelOptions& options, const TextOptions& text, const Log& log);
+// Downloads what is missing. Before the weights are, it checks the rest and calls `check`, with dummy ones.
+void read_model(const ModelOptions& options, const TextOptions& text, const Log& log,
+                const std::function<void(const ModelConfig&, const WeightStore&)>& check, ModelFiles& model);
+
+// A model that is known to fit this node, and that the other nodes have too.
+struct PreparedModel : ModelFiles {
+  Backends backends;
+  Plan plan;
+  std::unique_ptr<Network> network;
+
+  Node node() const;
+  // After a failure a rank's thread may be stuck for good, and waiting for it would keep the process from
+  // exiting. This gives up the engine and all that it uses.
+  void abandon(std::unique_ptr<Engine> engine);
+};
+
+using BackendOpener = std::function<Backends(const ModelOptions&, Range ranks, const Log&)>;
+
+// Reads the model, logs its plan and meets the other nodes.
+PreparedModel prepare_model(const ModelOptions& options, const TextOptions& text, const Log& log,
+                            const BackendOpener& open = open_backends);
+void log_plan(const ModelOptions& options, const ModelConfig& config, const DeviceTraits& device,
+              const Plan& plan, const Log& log);
 
 // The engine must be destroyed before `model`.
 std::unique_ptr<Engine> load_engine(const PreparedModel& model, const Log& log);

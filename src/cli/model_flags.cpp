@@ -31,6 +31,12 @@ void set_context(const Argument& a, Settings& s) {
 void set_step_tokens(const Argument& a, Settings& s) {
   if (a.is({"-1"})) return note_no_effect(a, s, "long prompts are always chunked, which changes no result");
   s.model.engine.max_num_batched_tokens = a.integer(1);
+  s.ranks.step_tokens = a;
+}
+
+void set_running_requests(const Argument& a, Settings& s) {
+  s.model.engine.max_num_seqs = a.integer(1);
+  s.ranks.running_requests = a;
 }
 
 void set_compilation(const Argument& config, Settings& s) {
@@ -75,72 +81,78 @@ FlagGroup checkpoint_flags() {
 }
 
 FlagGroup engine_flags() {
-  return {"Engine",
-          {
-              {"--device", "DEVICE", "auto (default), cpu or cuda",
-               [](auto& a, auto& s) {
-                 s.model.device = static_cast<DeviceChoice>(a.choice({"auto", "cpu", "cuda"}));
-               }},
-              {"--threads", "N", "CPU threads (default 0: every usable core)",
-               [](auto& a, auto& s) { s.model.threads = a.integer(0, 4096); }},
-              {"--activation-dtype", "TYPE", "auto (default), bf16, or fp8 for a model with FP8 weights",
-               [](auto& a, auto& s) {
-                 s.model.engine.activations = static_cast<ActivationMode>(a.choice({"auto", "bf16", "fp8"}));
-               }},
-              {"--max-model-len --context-length", "N",
-               "The longest prompt and answer together (default auto: the longest that fits)", set_context},
-              {"--max-num-seqs --max-running-requests", "N", "Requests running at once (default 256)",
-               [](auto& a, auto& s) { s.model.engine.max_num_seqs = a.integer(1); }},
-              {"--max-num-batched-tokens --chunked-prefill-size", "N",
-               "Tokens in a step (default 8192, or 512 on the CPU)", set_step_tokens},
-              {"--gpu-memory-utilization", "SHARE",
-               "The share of the device's memory to use in all (default 0.9 on a GPU)",
-               [](auto& a, auto& s) { s.model.engine.memory_utilization = a.real(0, 1); }},
-              {"--mem-fraction-static", "SHARE", "The share for weights and the KV pool alone",
-               [](auto& a, auto& s) { s.model.engine.static_fraction = a.real(0, 1); }},
-              {"--kv-cache-memory-bytes", "SIZE",
-               "The KV pool's size, such as 4GiB (default on the CPU: at most 2GiB)",
-               [](auto& a, auto& s) { s.model.engine.kv_cache_bytes = a.size(1); }},
-              {"--max-total-tokens", "N", "The KV pool's size in tokens",
-               [](auto& a, auto& s) { s.model.engine.kv_cache_tokens = a.size(1); }},
-              {"--kv-cache-dtype", "TYPE", "auto or bf16",
-               [](auto& a, auto&) {
-                 if (!a.is({"auto", "bf16", "bfloat16"})) a.refuse("the KV cache is BF16; use auto");
-               }},
-              {"--block-size --page-size", "N", "Tokens in a KV page (default 16)",
-               [](auto& a, auto& s) { s.model.engine.page_size = a.integer(1, kMaxPageSize); }},
-              {"--enable-prefix-caching", "", "Reuse the KV of earlier prompts (default on)",
-               [](auto& a, auto& s) { s.model.engine.prefix_caching = a.on(); }},
-              {"--disable-radix-cache", "", "The same as --no-enable-prefix-caching",
-               [](auto& a, auto& s) { s.model.engine.prefix_caching = !a.on(); }},
-              {"--reuse-generated-kv", "",
-               "Reuse the KV of earlier answers too; a result's last bits then depend on what was cached",
-               [](auto& a, auto& s) { s.model.engine.reuse_generated_kv = a.on(); }},
-              {"--enable-deterministic-inference", "", "Always so; this only rules out --reuse-generated-kv",
-               [](auto& a, auto& s) { s.deterministic = a.on(); }},
-              {"--async-scheduling", "", "Prepare each step while the one before runs (default on)",
-               [](auto& a, auto& s) { s.model.engine.overlap_scheduling = a.on(); }},
-              {"--disable-overlap-schedule", "", "The same as --no-async-scheduling",
-               [](auto& a, auto& s) { s.model.engine.overlap_scheduling = !a.on(); }},
-              {"--watchdog-timeout", "SECONDS",
-               "Fail if a step takes longer (default 300 on a GPU, no limit on the CPU)",
-               [](auto& a, auto& s) { s.model.engine.watchdog_seconds = a.real(0.001, 1e9); }},
-              {"--enforce-eager --disable-cuda-graph", "", "Capture no CUDA graphs",
-               [](auto& a, auto& s) { s.model.engine.graphs = !a.on(); }},
-              {"--cudagraph-capture-sizes --cuda-graph-bs", "N...", "Capture decode steps of these sizes",
-               [](auto& a, auto& s) { s.model.engine.graph_sizes = a.integers(1); }},
-              {"--max-cudagraph-capture-size --cuda-graph-max-bs", "N",
-               "The largest step to capture (default 512)",
-               [](auto& a, auto& s) { s.model.engine.max_graph_size = a.integer(1); }},
-              {"--compilation-config -cc", "JSON",
-               "Its cudagraph_mode, cudagraph_capture_sizes and max_cudagraph_capture_size are honoured",
-               set_compilation},
-          },
-          true};
+  return {
+      "Engine",
+      {
+          {"--device", "DEVICE", "auto (default), cpu or cuda",
+           [](auto& a, auto& s) {
+             s.model.device = static_cast<DeviceChoice>(a.choice({"auto", "cpu", "cuda"}));
+           }},
+          {"--threads", "N", "CPU threads, shared among this node's ranks (default 0: every usable core)",
+           [](auto& a, auto& s) { s.model.threads = a.integer(0, 4096); }},
+          {"--activation-dtype", "TYPE", "auto (default), bf16, or fp8 for a model with FP8 weights",
+           [](auto& a, auto& s) {
+             s.model.engine.activations = static_cast<ActivationMode>(a.choice({"auto", "bf16", "fp8"}));
+           }},
+          {"--max-model-len --context-length", "N",
+           "The longest prompt and answer together (default auto: the longest that fits)", set_context},
+          {"--max-num-seqs --max-running-requests", "N",
+           "Requests running at once in each group (default 256); the second name is for all groups together",
+           set_running_requests},
+          {"--max-num-batched-tokens --chunked-prefill-size", "N",
+           "Tokens in a group's step (default 8192, or 512 on the CPU); the second name is for all groups "
+           "together",
+           set_step_tokens},
+          {"--gpu-memory-utilization", "SHARE",
+           "The share of the device's memory to use in all (default 0.9 on a GPU)",
+           [](auto& a, auto& s) { s.model.engine.memory_utilization = a.real(0, 1); }},
+          {"--mem-fraction-static", "SHARE", "The share for weights and the KV pool alone",
+           [](auto& a, auto& s) { s.model.engine.static_fraction = a.real(0, 1); }},
+          {"--kv-cache-memory-bytes", "SIZE",
+           "The KV pool's size, such as 4GiB (default on the CPU: at most 2GiB)",
+           [](auto& a, auto& s) { s.model.engine.kv_cache_bytes = a.size(1); }},
+          {"--max-total-tokens", "N", "The KV pool's size in tokens",
+           [](auto& a, auto& s) { s.model.engine.kv_cache_tokens = a.size(1); }},
+          {"--kv-cache-dtype", "TYPE", "auto or bf16",
+           [](auto& a, auto&) {
+             if (!a.is({"auto", "bf16", "bfloat16"})) a.refuse("the KV cache is BF16; use auto");
+           }},
+          {"--block-size --page-size", "N", "Tokens in a KV page (default 16)",
+           [](auto& a, auto& s) { s.model.engine.page_size = a.integer(1, kMaxPageSize); }},
+          {"--enable-prefix-caching", "", "Reuse the KV of earlier prompts (default on)",
+           [](auto& a, auto& s) { s.model.engine.prefix_caching = a.on(); }},
+          {"--disable-radix-cache", "", "The same as --no-enable-prefix-caching",
+           [](auto& a, auto& s) { s.model.engine.prefix_caching = !a.on(); }},
+          {"--reuse-generated-kv", "",
+           "Reuse the KV of earlier answers too; a result's last bits then depend on what was cached",
+           [](auto& a, auto& s) { s.model.engine.reuse_generated_kv = a.on(); }},
+          {"--enable-deterministic-inference", "", "Always so; this only rules out --reuse-generated-kv",
+           [](auto& a, auto& s) { s.deterministic = a.on(); }},
+          {"--async-scheduling", "", "Prepare each step while the one before runs (default on)",
+           [](auto& a, auto& s) { s.model.engine.overlap_scheduling = a.on(); }},
+          {"--disable-overlap-schedule", "", "The same as --no-async-scheduling",
+           [](auto& a, auto& s) { s.model.engine.overlap_scheduling = !a.on(); }},
+          {"--watchdog-timeout", "SECONDS",
+           "Fail if a step or a wait for a rank takes longer (default 300; no limit for one CPU rank)",
+           [](auto& a, auto& s) { s.model.engine.watchdog_seconds = a.real(0.001, 1e9); }},
+          {"--enforce-eager --disable-cuda-graph", "", "Capture no CUDA graphs",
+           [](auto& a, auto& s) { s.model.engine.graphs = !a.on(); }},
+          {"--cudagraph-capture-sizes --cuda-graph-bs", "N...", "Capture decode steps of these sizes",
+           [](auto& a, auto& s) { s.model.engine.graph_sizes = a.integers(1); }},
+          {"--max-cudagraph-capture-size --cuda-graph-max-bs", "N",
+           "The largest step to capture (default 512)",
+           [](auto& a, auto& s) { s.model.engine.max_graph_size = a.integer(1); }},
+          {"--compilation-config -cc", "JSON",
+           "Its cudagraph_mode, cudagraph_capture_sizes and max_cudagraph_capture_size are honoured",
+           set_compilation},
+      },
+      true};
 }
 
 }  // namespace
 
-std::vector<FlagGroup> model_flags() { return {checkpoint_flags(), engine_flags(), peer_flags()}; }
+std::vector<FlagGroup> model_flags() {
+  return {checkpoint_flags(), engine_flags(), layout_flags(), node_flags(), peer_flags()};
+}
 
 }  // namespace baleen

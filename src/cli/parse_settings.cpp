@@ -12,11 +12,6 @@
 namespace baleen {
 namespace {
 
-template <class... Args>
-[[noreturn]] void misuse(fmt::format_string<Args...> format, Args&&... args) {
-  throw UsageError(fmt::format(format, std::forward<Args>(args)...));
-}
-
 // Negative numbers are values.
 bool looks_like_flag(std::string_view word) {
   return word.size() > 1 && word[0] == '-' &&
@@ -200,6 +195,11 @@ void read_environment(std::span<const std::string> environment, Settings& settin
   }
   if (settings.server.admin_api_key.empty()) settings.server.admin_api_key = take("BALEEN_ADMIN_API_KEY");
   settings.deterministic |= take("VLLM_BATCH_INVARIANT") == "1";
+  const auto keep = [&](const char* name, RankFlags::Given& place) {
+    if (const std::string value = take(name); !value.empty()) place = Argument{name, {value}};
+  };
+  keep("VLLM_ALL2ALL_BACKEND", settings.ranks.all2all_variable);
+  keep("SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK", settings.ranks.low_latency_rows);
 
   std::vector<std::string> unused;
   for (const auto& [name, value] : variables) {
@@ -227,6 +227,7 @@ Settings parse_settings(const Command& command, std::span<const std::string> wor
 
   // A launch line from elsewhere often has several faults, and should not take one run to find each.
   Settings settings;
+  settings.model.command = command.name;
   std::vector<std::string> faults;
   for (const Given& given : folded) {
     try {
@@ -238,6 +239,11 @@ Settings parse_settings(const Command& command, std::span<const std::string> wor
       settings.load_flags.push_back(given.match.name);
   }
   read_environment(environment, settings);
+  try {
+    resolve_ranks(settings);
+  } catch (const UsageError& error) {
+    faults.emplace_back(error.what());
+  }
   if (settings.deterministic && settings.model.engine.reuse_generated_kv) {
     faults.emplace_back(
         "--reuse-generated-kv makes results depend on the cache, which --enable-deterministic-inference and "

@@ -7,8 +7,12 @@
 namespace baleen {
 namespace {
 
-constexpr std::string_view kOneDevice = "a model runs on one device";
-constexpr std::string_view kAllExperts = "every expert is on the one device";
+constexpr std::string_view kWholeContexts = "a request's positions are not split between ranks";
+constexpr std::string_view kWithinGroups =
+    "dense layers and the output head are always sliced over the attention group";
+constexpr std::string_view kNoLauncher = "ranks are threads, and each node is started by its own command";
+constexpr std::string_view kFixedExperts =
+    "experts are placed in order, once each, and never move, which changes no result";
 constexpr std::string_view kOwnKernels = "baleen has its own kernels, compiled ahead of time";
 constexpr std::string_view kChunked =
     "long prompts are always chunked, to --max-num-batched-tokens, which changes no result";
@@ -16,10 +20,10 @@ constexpr std::string_view kNoDrafts = "there is no speculative decoding";
 constexpr std::string_view kNoHandOff = "prefill and decode run in one server";
 
 Flag dispatch_algorithm() {
-  Flag flag = no_effect("--ep-dispatch-algorithm", "NAME", kAllExperts);
+  Flag flag = no_effect("--ep-dispatch-algorithm", "NAME", kFixedExperts);
   flag.apply = [](const Argument& a, Settings& s) {
     if (a.is({"fake"})) a.refuse("tokens always go to the experts that the router picks");
-    note_no_effect(a, s, kAllExperts);
+    note_no_effect(a, s, kFixedExperts);
   };
   return flag;
 }
@@ -39,50 +43,28 @@ Flag additional_config() {
 FlagGroup peer_flags() {
   return {"Other launch flags",
           {
-              refused("--tensor-parallel-size -tp --tp-size", "N", kOneDevice, "1"),
-              refused("--data-parallel-size -dp --dp-size", "N", kOneDevice, "1"),
-              refused("--expert-parallel-size --ep-size --ep", "N", kOneDevice, "1"),
-              refused("--pipeline-parallel-size -pp --pp-size", "N", kOneDevice, "1"),
-              refused("--decode-context-parallel-size -dcp", "N", kOneDevice, "1"),
-              refused("--attn-cp-size", "N", kOneDevice, "1"),
-              refused("--moe-dense-tp-size", "N", kOneDevice, "1"),
-              refused("--nnodes", "N", kOneDevice, "1"),
-              refused("--node-rank", "N", kOneDevice, "0"),
-              refused("--data-parallel-size-local -dpl", "N", kOneDevice, "1"),
-              refused("--data-parallel-start-rank", "N", kOneDevice, "0"),
-              refused("--data-parallel-rank", "N", kOneDevice, "0"),
-              refused("--headless", "", kOneDevice),
-              no_effect("--enable-dp-attention", "", kOneDevice),
-              no_effect("--enable-dp-lm-head", "", kOneDevice),
-              no_effect("--master-addr --dist-init-addr", "ADDRESS", kOneDevice),
-              no_effect("--master-port", "N", kOneDevice),
-              no_effect("--data-parallel-address", "ADDRESS", kOneDevice),
-              no_effect("--data-parallel-rpc-port", "N", kOneDevice),
-              no_effect("--data-parallel-hybrid-lb", "", kOneDevice),
-              no_effect("--load-balance-method", "NAME", kOneDevice),
-              no_effect("--distributed-executor-backend", "NAME", kOneDevice),
-              no_effect("--distributed-timeout-seconds --dist-timeout", "SECONDS", kOneDevice),
-              no_effect("--disable-custom-all-reduce", "", kOneDevice),
+              refused("--pipeline-parallel-size -pp --pp-size", "N", "every rank runs every layer", "1"),
+              refused("--decode-context-parallel-size -dcp", "N", kWholeContexts, "1"),
+              refused("--attn-cp-size", "N", kWholeContexts, "1"),
+              no_effect("--moe-dense-tp-size", "N", kWithinGroups),
+              no_effect("--enable-dp-lm-head", "", kWithinGroups),
+              no_effect("--load-balance-method", "NAME", "a request goes to the least loaded group"),
+              no_effect("--distributed-executor-backend", "NAME", kNoLauncher),
+              no_effect("--data-parallel-backend -dpb", "NAME", kNoLauncher),
+              no_effect("--disable-custom-all-reduce", "", kOwnKernels),
+              no_effect("--deepep-config", "CONFIG", kOwnKernels),
+              no_effect("--enable-single-batch-overlap", "", "shared experts always run while tokens travel"),
 
-              no_effect("--enable-expert-parallel -ep --enable-ep-moe", "", kAllExperts),
-              no_effect("--all2all-backend --moe-a2a-backend", "NAME", kAllExperts),
-              no_effect("--enable-deepep-moe", "", kAllExperts),
-              no_effect("--deepep-mode", "MODE", kAllExperts),
-              no_effect("--deepep-config", "CONFIG", kAllExperts),
-              no_effect("--enable-eplb", "", kAllExperts),
-              no_effect("--eplb-config", "JSON", kAllExperts),
-              no_effect("--eplb-algorithm", "NAME", kAllExperts),
-              no_effect("--eplb-rebalance-num-iterations", "N", kAllExperts),
-              no_effect("--eplb-rebalance-layers-per-chunk", "N", kAllExperts),
-              no_effect("--eplb-min-rebalancing-utilization-threshold", "SHARE", kAllExperts),
-              no_effect("--ep-num-redundant-experts", "N", kAllExperts),
-              no_effect("--expert-placement-strategy", "NAME", kAllExperts),
-              no_effect("--init-expert-location", "PLACEMENT", kAllExperts),
+              no_effect("--enable-eplb", "", kFixedExperts),
+              no_effect("--eplb-config", "JSON", kFixedExperts),
+              no_effect("--eplb-algorithm", "NAME", kFixedExperts),
+              no_effect("--eplb-rebalance-num-iterations", "N", kFixedExperts),
+              no_effect("--eplb-rebalance-layers-per-chunk", "N", kFixedExperts),
+              no_effect("--eplb-min-rebalancing-utilization-threshold", "SHARE", kFixedExperts),
+              no_effect("--ep-num-redundant-experts", "N", kFixedExperts),
+              no_effect("--expert-placement-strategy", "NAME", kFixedExperts),
+              no_effect("--init-expert-location", "PLACEMENT", kFixedExperts),
               dispatch_algorithm(),
-              no_effect("--enable-dbo --enable-two-batch-overlap", "", kAllExperts),
-              no_effect("--enable-single-batch-overlap", "", kAllExperts),
-              no_effect("--dbo-decode-token-threshold", "N", kAllExperts),
-              no_effect("--dbo-prefill-token-threshold", "N", kAllExperts),
               refused("--expert-distribution-recorder-mode", "MODE", "expert loads are not recorded"),
               refused("--expert-distribution-recorder-buffer-size", "N", "expert loads are not recorded"),
 

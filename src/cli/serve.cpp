@@ -1,5 +1,6 @@
+#include <atomic>
 #include <csignal>
-#include <tuple>
+#include <utility>
 
 #include "cli/commands.h"
 
@@ -18,22 +19,39 @@ std::string request_to_try(const Server& server, const ServedModel& model, bool 
       input);
 }
 
+// A signal handler can reach nothing but a static.
+std::atomic<int> stop_signals = 0;
+
+// Node 0 decides when the ranks stop, since its requests need all of them.
+void follow(Engine& engine, const Log& log) {
+  for (const int number : {SIGTERM, SIGINT}) std::signal(number, [](int) { ++stop_signals; });
+  log.info("Ready. Node 0 takes the requests, and this node serves no HTTP");
+  for (bool asked = false; !engine.wait(std::chrono::milliseconds(100));) {
+    require(stop_signals < 2, "a second signal came before node 0 had stopped");
+    if (stop_signals == 0 || std::exchange(asked, true)) continue;
+    log.info("Asking node 0 to drain and stop; a second signal stops at once, which fails the other nodes");
+    engine.ask_to_stop();
+  }
+  log.info("Stopped by node 0");
+}
+
 }  // namespace
 
 void run_serve(Settings settings, const Log& log) {
   std::signal(SIGPIPE, SIG_IGN);  // the log's reader may leave
-  Server server(settings.server, log);
+  std::optional<Server> server;
+  if (settings.model.node.index == 0) server.emplace(settings.server, log);
+  if (!server) settings.text.enabled = false;
   PreparedModel prepared = prepare_model(settings.model, settings.text, log);
   std::unique_ptr<Engine> engine = load_engine(prepared, log);
-  ServedModel model = served_model(prepared, *engine);
-  if (!settings.served_names.empty()) model.names = std::move(settings.served_names);
-  log.info("A request to try: {}", request_to_try(server, model, !settings.server.api_keys.empty()));
   try {
-    server.run(model);
+    if (!server) return follow(*engine, log);
+    ServedModel model = served_model(prepared, *engine);
+    if (!settings.served_names.empty()) model.names = std::move(settings.served_names);
+    log.info("A request to try: {}", request_to_try(*server, model, !settings.server.api_keys.empty()));
+    server->run(model);
   } catch (const Error&) {
-    // The engine's thread may be stuck for good, and waiting for it would keep the process from exiting.
-    std::ignore = engine.release();
-    std::ignore = prepared.backend.release();
+    prepared.abandon(std::move(engine));
     throw;
   }
 }

@@ -6,6 +6,7 @@
 
 #include "bench/model_bench.h"
 #include "cli/loading.h"
+#include "cli/rank_flags.h"
 #include "server/log.h"
 #include "server/server.h"
 
@@ -22,6 +23,7 @@ struct ChatOptions {
 // Everything that flags can set. A command reads the parts whose flags it takes.
 struct Settings {
   ModelOptions model;
+  RankFlags ranks;  // as given; `model` has what they mean
   TextOptions text;
   ServerOptions server;
   std::vector<std::string> served_names;

@@ -124,9 +124,8 @@ void Api::describe(const http::Request&, Call& call) {
   call.answer(json_response(answer(model_)));
 }
 
-// The route is open, so why the engine failed is left to the log.
 void Api::health(const http::Request&, Call& call) {
-  if (model_.service.stats().failure) throw Unavailable("the engine has failed");
+  if (const auto why = model_.service.stats().failure) throw Unavailable("the engine has failed: " + *why);
   call.answer({});
 }
 
@@ -142,7 +141,7 @@ void Api::metrics(const http::Request&, Call& call) {
 }
 
 void Api::loads(const http::Request&, Call& call) {
-  call.answer(json_response(load_report(model_.service.info(), metrics_.load())));
+  call.answer(json_response(load_report(model_, metrics_.loads())));
 }
 
 void Api::models(const http::Request&, Call& call) {

@@ -143,6 +143,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     if (choice.ending()) return;
     if (update.finish == Finish::kError) return on(ApiError{500, "the engine failed: " + update.error});
 
+    timeline.group = update.group;
     if (!timeline.scheduled) timeline.scheduled = update.scheduled;
     const Clock::time_point time = update.time;
     const bool engine_is_done = update.finish.has_value();
@@ -243,7 +244,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
     const auto ending = [](const Choice& choice) { return *choice.ending(); };
     const Ending worst = ending(*std::ranges::max_element(choices_, {}, ending));
     if (job_.measured && worst != Ending::kAbort) {
-      owner_.metrics_.add_longest_choice(std::ranges::max_element(choices_, {}, &Choice::size)->size());
+      const Choice& longest = *std::ranges::max_element(choices_, {}, &Choice::size);
+      owner_.metrics_.add_longest_choice(longest, progress_[longest.index()].timeline);
     }
     call_->record.log(200, to_string(worst), details());
   }

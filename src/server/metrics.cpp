@@ -6,7 +6,9 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <array>
+#include <iterator>
 #include <mutex>
 
 namespace baleen {
@@ -16,6 +18,7 @@ using prometheus::Counter;
 using prometheus::Gauge;
 using prometheus::Histogram;
 using prometheus::Labels;
+using prometheus::MetricFamily;
 using Buckets = Histogram::BucketBoundaries;
 using Clock = Update::Clock;
 
@@ -83,6 +86,18 @@ void raise_to(Counter& counter, int64_t total) {
   counter.Increment(static_cast<double>(total) - counter.Value());
 }
 
+// The text format wants all series of one name together.
+void merge(std::vector<MetricFamily> more, std::vector<MetricFamily>& families) {
+  for (MetricFamily& family : more) {
+    const auto same = std::ranges::find(families, family.name, &MetricFamily::name);
+    if (same == families.end()) {
+      families.push_back(std::move(family));
+    } else {
+      std::ranges::move(family.metric, std::back_inserter(same->metric));
+    }
+  }
+}
+
 // Tokens in each of the last few seconds.
 class RecentRate {
  public:
@@ -115,7 +130,7 @@ class RecentRate {
   std::array<Slot, kSeconds> slots_;
 };
 
-Load describe_load(const ServiceInfo& info, const ServiceStats& stats, const RecentRate& rate) {
+Load describe_load(const ServiceInfo& info, const GroupStats& stats, const RecentRate& rate) {
   const auto share = [](int64_t part, int64_t whole) {
     return whole > 0 ? static_cast<double>(part) / static_cast<double>(whole) : 0;
   };
@@ -130,10 +145,11 @@ Load describe_load(const ServiceInfo& info, const ServiceStats& stats, const Rec
 }  // namespace
 
 struct Metrics::Series {
-  Series(const ServiceInfo& info, const std::string& model)
-      : vllm{registry, "vllm:", {{"model_name", model}, {"engine", "0"}}},
-        sglang{registry, "sglang:", {{"model_name", model}}},
-        sglang_rank{registry, "sglang:", {{"model_name", model}, {"dp_rank", "0"}}},
+  // SGLang's counters and histograms are for the whole server, and so are kept by the `first` group.
+  Series(const ServiceInfo& info, const std::string& model, const std::string& group, Series* first)
+      : vllm{registry, "vllm:", {{"model_name", model}, {"engine", group}}},
+        sglang{first != nullptr ? first->registry : registry, "sglang:", {{"model_name", model}}},
+        sglang_rank{registry, "sglang:", {{"model_name", model}, {"dp_rank", group}}},
         sizes(size_buckets(info.max_model_len)) {
     const std::string size = std::to_string(info.page_size);
     const std::string count = std::to_string(info.page_count);
@@ -157,6 +173,21 @@ struct Metrics::Series {
   Counter* finished_by(Ending ending) const {
     return &vllm.counter("request_success_total", "Choices that ended, by reason.",
                          {{"finished_reason", std::string(to_string(ending))}});
+  }
+
+  void refresh(const ServiceInfo& info, const GroupStats& stats) {
+    const std::lock_guard lock(mutex);
+    const Load now = describe_load(info, stats, rate);
+    set(waiting, now.waiting);
+    set(running, now.running);
+    set(usage, now.pool_usage);
+    old_usage.Set(now.pool_usage);
+    used_tokens.Set(static_cast<double>(now.used_tokens));
+    throughput.Set(now.tokens_per_second);
+    hit_rate.Set(now.hit_rate);
+    raise_to(queries, stats.prefix_queried_tokens);
+    raise_to(hits, stats.prefix_hit_tokens);
+    raise_to(preemptions, stats.preemptions);
   }
 
   prometheus::Registry registry;
@@ -201,13 +232,17 @@ struct Metrics::Series {
   RecentRate rate;
 };
 
-Metrics::Metrics(const Service& service, const std::string& model_name)
-    : service_(service), series_(std::make_unique<Series>(service.info(), model_name)) {}
+Metrics::Metrics(const Service& service, const std::string& model_name) : service_(service) {
+  for (int group = 0; group < service.info().groups; ++group) {
+    groups_.push_back(std::make_unique<Series>(service.info(), model_name, std::to_string(group),
+                                               group == 0 ? nullptr : groups_.front().get()));
+  }
+}
 
 Metrics::~Metrics() = default;
 
 void Metrics::add_tokens(const Choice& choice, const Timeline& timeline, size_t count, Timeline::Time time) {
-  Series& s = *series_;
+  Series& s = *groups_[timeline.group];
   add(s.generated_tokens, count);
   if (!timeline.first_token) {
     add(s.prompt_tokens, choice.prompt().tokens.size());
@@ -225,7 +260,7 @@ void Metrics::add_tokens(const Choice& choice, const Timeline& timeline, size_t 
 }
 
 void Metrics::add_finished(const Choice& choice, const Timeline& timeline) {
-  Series& s = *series_;
+  Series& s = *groups_[timeline.group];
   s.finished[static_cast<size_t>(*choice.ending())]->Increment();
   // The times and sizes of an answer that was cut off would only blur the others'.
   if (choice.ending() == Ending::kAbort) return;
@@ -243,34 +278,28 @@ void Metrics::add_finished(const Choice& choice, const Timeline& timeline) {
   if (choice.size() > 1) s.per_token.Observe(decoding / static_cast<double>(choice.size() - 1));
 }
 
-void Metrics::add_longest_choice(size_t tokens) {
-  series_->longest_answer.Observe(static_cast<double>(tokens));
+void Metrics::add_longest_choice(const Choice& choice, const Timeline& timeline) {
+  groups_[timeline.group]->longest_answer.Observe(static_cast<double>(choice.size()));
 }
 
-Load Metrics::load() {
+std::vector<Load> Metrics::loads() {
   const ServiceStats stats = service_.stats();
-  const std::lock_guard lock(series_->mutex);
-  return describe_load(service_.info(), stats, series_->rate);
+  std::vector<Load> loads;
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    const std::lock_guard lock(groups_[group]->mutex);
+    loads.push_back(describe_load(service_.info(), stats.groups.at(group), groups_[group]->rate));
+  }
+  return loads;
 }
 
 std::string Metrics::scrape() {
-  Series& s = *series_;
   const ServiceStats stats = service_.stats();
-  {
-    const std::lock_guard lock(s.mutex);
-    const Load now = describe_load(service_.info(), stats, s.rate);
-    set(s.waiting, now.waiting);
-    set(s.running, now.running);
-    set(s.usage, now.pool_usage);
-    s.old_usage.Set(now.pool_usage);
-    s.used_tokens.Set(static_cast<double>(now.used_tokens));
-    s.throughput.Set(now.tokens_per_second);
-    s.hit_rate.Set(now.hit_rate);
-    raise_to(s.queries, stats.prefix_queried_tokens);
-    raise_to(s.hits, stats.prefix_hit_tokens);
-    raise_to(s.preemptions, stats.preemptions);
+  std::vector<MetricFamily> families;
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    groups_[group]->refresh(service_.info(), stats.groups.at(group));
+    merge(groups_[group]->registry.Collect(), families);
   }
-  return prometheus::TextSerializer().Serialize(s.registry.Collect());
+  return prometheus::TextSerializer().Serialize(families);
 }
 
 }  // namespace baleen

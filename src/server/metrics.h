@@ -5,13 +5,14 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "request/service.h"
 #include "server/choice.h"
 
 namespace baleen {
 
-// When things happened to one choice.
+// When things happened to one choice, and where.
 struct Timeline {
   using Time = Update::Clock::time_point;
 
@@ -20,8 +21,10 @@ struct Timeline {
   std::optional<Time> scheduled;
   std::optional<Time> first_token;
   Time last_token;  // meaningful once there is a first
+  int group = 0;    // also for a choice that was cut off before the engine said which
 };
 
+// Of one attention group.
 struct Load {
   int running = 0;
   int waiting = 0;
@@ -31,7 +34,8 @@ struct Load {
   double hit_rate = 0;           // of the prefix cache, since start-up
 };
 
-// The Prometheus series, under both vLLM's names and SGLang's. Safe to use from any thread.
+// The Prometheus series, under both vLLM's names and SGLang's, for each attention group. Safe to use from any
+// thread.
 class Metrics {
  public:
   Metrics(const Service& service, const std::string& model_name);
@@ -40,16 +44,16 @@ class Metrics {
   // `count` tokens were made at `time`. Call it before bringing the timeline up to date.
   void add_tokens(const Choice& choice, const Timeline& timeline, size_t count, Timeline::Time time);
   void add_finished(const Choice& choice, const Timeline& timeline);
-  void add_longest_choice(size_t tokens);
+  void add_longest_choice(const Choice& choice, const Timeline& timeline);
 
   // Both ask the engine now.
-  Load load();
+  std::vector<Load> loads();
   std::string scrape();
 
  private:
   struct Series;
   const Service& service_;
-  std::unique_ptr<Series> series_;
+  std::vector<std::unique_ptr<Series>> groups_;
 };
 
 }  // namespace baleen

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "request/service.h"
@@ -26,6 +27,11 @@ struct ServedModel {
   std::optional<int> max_tokens;  // likewise, in place of each route's own default
   std::optional<uint64_t>
       seed;  // starts the series of seeds for requests that give none; unset for a random one
+
+  // For those who ask.
+  Layout layout;
+  std::string_view exchange = "none";  // or auto, low_latency or high_throughput
+  bool dual_batch = false;
 };
 
 }  // namespace baleen

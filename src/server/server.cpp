@@ -56,6 +56,7 @@ class Server::Impl final : public http::Handler {
     {
       const std::lock_guard lock(mutex_);
       ++stops_;
+      draining_ = true;
     }
     stopped_.notify_all();
   }
@@ -72,7 +73,11 @@ class Server::Impl final : public http::Handler {
 
     const auto failure = [&] { return model.service.stats().failure; };
     const auto idle = [&] { return http_.requests_in_progress() == 0; };
-    wait(Clock::time_point::max(), kServingPoll, [&] { return stops_ > 0 || failure(); });
+    wait(Clock::time_point::max(), kServingPoll, [&] {
+      const ServiceStats stats = model.service.stats();
+      if (stats.stop_asked && !draining_.exchange(true)) log_.info("Another node has asked to stop");
+      return draining_ || stats.failure;
+    });
     if (!failure()) {
       log_.info("Draining {} requests, for at most {} s; a second signal stops at once",
                 http_.requests_in_progress(), std::chrono::duration<double>(options_.drain_time).count());
@@ -81,8 +86,12 @@ class Server::Impl final : public http::Handler {
     }
 
     const std::optional<std::string> why = failure();
+    const int stops = stops_;
+    failed_ = why.has_value();
+    if (why) log_.error("The engine has failed: {}", *why);
     api.fail_all(why ? ApiError{500, "the engine failed: " + *why}
                      : ApiError{503, "the server is shutting down"});
+    if (why) wait(Clock::now() + options_.failure_time, kServingPoll, [&] { return stops_ > stops; });
     wait(Clock::now() + kFarewellTime, kStoppingPoll, idle);
     if (why) fail("the engine failed: {}", *why);
   }
@@ -103,7 +112,7 @@ class Server::Impl final : public http::Handler {
     if (!api_) return ApiError{503, "the model is still loading"};
     // Operators watch a drain, and may cut it short.
     const bool for_operators = route->kind == Api::kMonitoring || route->access == Access::kAdmin;
-    if (stops_ > 0 && !for_operators) return ApiError{503, "the server is shutting down"};
+    if (draining_ && !failed_ && !for_operators) return ApiError{503, "the server is shutting down"};
     return std::nullopt;
   }
 
@@ -138,6 +147,8 @@ class Server::Impl final : public http::Handler {
   std::mutex mutex_;
   std::condition_variable stopped_;
   std::atomic<int> stops_ = 0;
+  std::atomic<bool> draining_ = false;
+  std::atomic<bool> failed_ = false;
   http::Server http_;  // last, because its thread uses all the rest
 };
 

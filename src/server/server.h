@@ -18,6 +18,8 @@ struct ServerOptions {
   std::vector<std::string> api_keys;  // any of them will do; with none, no key is asked for
   std::string admin_api_key;          // for routes that change the server; if empty, loopback clients may
   std::chrono::milliseconds drain_time = std::chrono::seconds(30);
+  // How long /health tells of a failed engine before `run` ends.
+  std::chrono::milliseconds failure_time = std::chrono::seconds(3);
   bool handle_signals = true;  // during `run`, SIGTERM and SIGINT call `stop`
   http::Limits limits;
 };
@@ -38,7 +40,7 @@ class Server {
   void run(const ServedModel& model);
 
   // From any thread. The first call drains: new requests are refused, and those under way get `drain_time`
-  // to finish. The second ends them at once.
+  // to finish. The second ends them at once. Another node's asking to stop drains too, and is not counted.
   void stop();
 
  private:

@@ -60,25 +60,36 @@ std::string server_info(const ServedModel& model) {
   out.field("version", kVersion).field("numerics", info.numerics).field("status", "ready");
   out.field("context_length", info.max_model_len).field("max_req_input_len", info.max_model_len - 1);
   out.field("max_total_num_tokens", pool_tokens(info)).field("page_size", info.page_size);
-  out.field("max_running_requests", info.max_running).field("max_queued_requests", info.max_waiting);
+  out.field("max_running_requests", info.max_running * info.groups)
+      .field("max_queued_requests", info.max_waiting);
   out.field("disable_radix_cache", !info.prefix_caching).field("skip_tokenizer_init", !model.tokenizer);
-  out.field("tp_size", 1).field("dp_size", 1).field("disaggregation_mode", "null");
-  // One for each data-parallel rank. SGLang's benchmark looks into the first.
-  out.key("internal_states").begin_array().begin_object();
-  out.field("effective_max_running_requests_per_dp", info.max_running).end_object().end_array();
-  return out.end_object().take();
+  // As SGLang counts them under DP attention.
+  const Layout& layout = model.layout;
+  out.field("tp_size", layout.ranks()).field("dp_size", layout.groups).field("ep_size", layout.blocks());
+  out.field("enable_dp_attention", layout.groups > 1).field("nnodes", layout.nodes);
+  out.field("enable_two_batch_overlap", model.dual_batch).field("exchange_mode", model.exchange);
+  out.field("disaggregation_mode", "null").key("internal_states").begin_array();
+  for (int group = 0; group < layout.groups; ++group) {
+    out.begin_object().field("effective_max_running_requests_per_dp", info.max_running).end_object();
+  }
+  return out.end_array().end_object().take();
 }
 
-std::string load_report(const ServiceInfo& info, const Load& load) {
+std::string load_report(const ServedModel& model, std::span<const Load> loads) {
+  const ServiceInfo& info = model.service.info();
   const auto now = std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now());
   JsonWriter out;
   out.begin_object().field("timestamp", fmt::format("{:%FT%T}+00:00", now)).field("version", kVersion);
-  out.key("loads").begin_array().begin_object().field("dp_rank", 0);
-  out.field("num_running_reqs", load.running).field("num_waiting_reqs", load.waiting);
-  out.field("num_used_tokens", load.used_tokens).field("max_total_num_tokens", pool_tokens(info));
-  out.field("token_usage", load.pool_usage).field("gen_throughput", load.tokens_per_second);
-  out.field("cache_hit_rate", load.hit_rate).field("max_running_requests", info.max_running);
-  return out.end_object().end_array().end_object().take();
+  out.key("loads").begin_array();
+  for (size_t group = 0; group < loads.size(); ++group) {
+    const Load& load = loads[group];
+    out.begin_object().field("dp_rank", group);
+    out.field("num_running_reqs", load.running).field("num_waiting_reqs", load.waiting);
+    out.field("num_used_tokens", load.used_tokens).field("max_total_num_tokens", pool_tokens(info));
+    out.field("token_usage", load.pool_usage).field("gen_throughput", load.tokens_per_second);
+    out.field("cache_hit_rate", load.hit_rate).field("max_running_requests", info.max_running).end_object();
+  }
+  return out.end_array().end_object().take();
 }
 
 }  // namespace baleen

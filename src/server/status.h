@@ -3,6 +3,7 @@
 // The routes that describe the server. Each returns JSON.
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -20,6 +21,6 @@ std::string version_info(const ServedModel& model);
 // SGLang's.
 std::string model_info(const ServedModel& model);
 std::string server_info(const ServedModel& model);
-std::string load_report(const ServiceInfo& info, const Load& load);
+std::string load_report(const ServedModel& model, std::span<const Load> loads);
 
 }  // namespace baleen

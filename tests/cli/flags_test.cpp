@@ -86,7 +86,7 @@ TEST(Flags, TheLastValueWinsButListsAndObjectsAddUp) {
 
 TEST(Flags, WhatWouldChangeAResultIsRefusedByName) {
   for (const char* line :
-       {"--tensor-parallel-size 2", "--dp-size 2", "--ep-size 2", "--nnodes 2", "--headless",
+       {"--pipeline-parallel-size 2", "--attn-cp-size 2", "--data-parallel-rank 1", "--headless",
         "--kv-cache-dtype fp8", "--dtype float16", "--quantization w8a8_int8", "--load-format gguf",
         "--tokenizer-mode deepseek_v32", "--reasoning-parser deepseek_r1", "--tool-call-parser kimi_k2",
         "--speculative-algorithm NEXTN", R"(--speculative-config {"method":"mtp"})",
@@ -94,7 +94,7 @@ TEST(Flags, WhatWouldChangeAResultIsRefusedByName) {
     EXPECT_THAT([&] { serve(line); }, FailsWith<UsageError>(line + std::string(" is not supported: ")));
   }
   EXPECT_THAT([] { serve("--additional-config.afd.role=ffn"); }, FailsWith("--additional-config.afd"));
-  EXPECT_THAT([] { serve("-tp 2 --port x"); }, testing::AllOf(FailsWith("-tp 2"), FailsWith("--port")));
+  EXPECT_THAT([] { serve("-pp 2 --port x"); }, testing::AllOf(FailsWith("-pp 2"), FailsWith("--port")));
 }
 
 TEST(Flags, MistakesAreExplained) {
@@ -131,6 +131,129 @@ TEST(Flags, KeysComeFromTheEnvironmentUnlessGiven) {
   EXPECT_EQ(s.server.admin_api_key, "a=b");
   EXPECT_THAT(s.notes, ElementsAre("These variables have no effect here: VLLM_USE_V1"));
   EXPECT_THAT(serve("--api-key k", environment).server.api_keys, ElementsAre("k"));
+}
+
+TEST(RankFlags, BothPeersSizesGiveTheLayout) {
+  for (const auto& [line, layout] : std::initializer_list<std::pair<const char*, Layout>>{
+           {"", {1, 1, 1, 1}},
+           {"-tp 8 -dp 2", {2, 8, 16, 1}},
+           {"--tp-size 16 --dp-size 2 --enable-dp-attention", {2, 8, 16, 1}},
+           {"--tensor-parallel-size 16 --data-parallel-size 2 --enable-dp-attention", {2, 8, 16, 1}},
+           {"--tensor-parallel-size 8 --data-parallel-size 2 --enable-expert-parallel", {2, 8, 1, 1}},
+           {"--tp 16 --dp 2 --enable-dp-attention --ep 4", {2, 8, 4, 1}},
+           {"--tp 16 --dp 2 --enable-dp-attention --ep 4 --moe-a2a-backend deepep", {2, 8, 1, 1}},
+           {"--tp 8 --enable-deepep-moe", {1, 8, 1, 1}},
+           {"--tp 8 --moe-a2a-backend none", {1, 8, 8, 1}},
+           {"-tp 8 --enable-dp-attention", {1, 8, 8, 1}},
+           {"-dp 4 --all2all-backend deepep_low_latency", {4, 1, 4, 1}},
+           {"-tp 4 -dp 2 --ep-size 2", {2, 4, 4, 1}},
+           {"--tp-size 4 --dp-size 2", {2, 4, 8, 1}},
+           {"--tp-size 4 --dp-size 2 --ep-size 2", {2, 4, 2, 1}},
+           {"--dp-size 4 --ep-size 4", {4, 1, 1, 1}},
+           {"-tp 16 --nnodes 2", {1, 16, 16, 2}},
+           {"-tp 8 -dp 2 --nnodes 4 -dpl 1", {2, 8, 16, 4}},
+           {"-dp 32 -ep --data-parallel-size-local 8", {32, 1, 1, 4}},
+       }) {
+    EXPECT_EQ(serve(line).model.engine.layout, layout) << line;
+  }
+}
+
+TEST(RankFlags, SglangsLimitsAreSharedByTheGroups) {
+  const auto limits = [](const std::string& line) {
+    const EngineOptions engine = serve(line).model.engine;
+    return std::pair(engine.max_num_seqs.value(), engine.max_num_batched_tokens.value());
+  };
+  const std::string totals = " --max-running-requests 64 --chunked-prefill-size 4096";
+  EXPECT_EQ(limits("--tp 8 --dp 4 --enable-dp-attention" + totals), std::pair(16, 1024));
+  EXPECT_EQ(limits("-dp 4" + totals), std::pair(16, 1024));
+  EXPECT_EQ(limits("--dp-size 4" + totals), std::pair(64, 4096));
+  EXPECT_EQ(limits("-dp 4" + totals + " --max-num-seqs 64 --max-num-batched-tokens 4096"),
+            std::pair(64, 4096));
+}
+
+TEST(RankFlags, ChooseTheExchange) {
+  const auto mode = [](const std::string& line, const Strings& environment = {}) {
+    return serve("-dp 2 " + line, environment).model.engine.exchange_mode;
+  };
+  EXPECT_EQ(mode("--moe-a2a-backend deepep"), std::nullopt);
+  EXPECT_EQ(mode("--all2all-backend pplx"), std::nullopt);
+  EXPECT_EQ(mode("--all2all-backend mori_low_latency --deepep-mode auto"), ExchangeMode::kLowLatency);
+  EXPECT_EQ(mode("--deepep-mode normal"), ExchangeMode::kHighThroughput);
+  const Strings variable{"VLLM_ALL2ALL_BACKEND=deepep_high_throughput"};
+  EXPECT_EQ(mode("", variable), ExchangeMode::kHighThroughput);
+  EXPECT_THAT(
+      [&] { mode("--deepep-mode low_latency", variable); },
+      FailsWith<UsageError>("deepep_high_throughput and --deepep-mode low_latency ask for different"));
+
+  const Settings s =
+      serve("-dp 2 --enable-dbo --dbo-decode-token-threshold 4 --dbo-prefill-token-threshold 9",
+            {"SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK=7"});
+  const EngineOptions& engine = s.model.engine;
+  EXPECT_TRUE(engine.dual_batch);
+  EXPECT_THAT(
+      (std::vector{engine.dual_batch_decode_rows, engine.dual_batch_prefill_rows, engine.low_latency_rows}),
+      ElementsAre(4, 9, 7));
+  EXPECT_THAT(s.notes, ElementsAre());
+}
+
+TEST(RankFlags, PlaceTheNode) {
+  for (const auto& [line, place] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"-tp 4 --nnodes 2", "0 127.0.0.1 29501"},
+           {"-tp 4 --nnodes 2 --node-rank 1 --master-addr head --master-port 5 --headless", "1 head 5"},
+           {"--tp 4 --nnodes 4 --node-rank 3 --dist-init-addr 10.0.0.1:5000", "3 10.0.0.1 5000"},
+           {"--tp 4 --nnodes 2 --dist-init-addr [fd00::1]:7", "0 fd00::1 7"},
+           {"--tp 4 --nnodes 2 --master-addr ::1", "0 ::1 29501"},
+           {"-tp 2 -dp 6 -dpl 2 --data-parallel-start-rank 4 --data-parallel-address head "
+            "--data-parallel-rpc-port 13345 --headless",
+            "2 head 13345"},
+       }) {
+    const NodeOptions node = serve(line).model.node;
+    EXPECT_EQ(fmt::format("{} {} {}", node.index, node.address, node.port), place);
+  }
+  EXPECT_EQ(serve("-tp 2 --nnodes 2 --dist-timeout 5").model.node.meeting_seconds, 5);
+}
+
+TEST(RankFlags, WhatIsAmbiguousOrAtOddsIsRefused) {
+  for (const auto& [line, message] : std::initializer_list<std::pair<std::string, const char*>>{
+           {"-tp 8 -dp 2 --enable-dp-attention", "-tp 8 is ambiguous"},
+           {"--data-parallel-size 2 --max-running-requests 8", "--max-running-requests 8 is ambiguous"},
+           {"--data-parallel-size 2 -tp 4 --ep 2", "--ep 2 is ambiguous"},
+           {"--dp-size 4 --tp-size 2 --enable-dp-attention", "--dp-size 4 does not divide 2"},
+           {"-tp 0", "from 1 to 256"},
+           {"-tp 32 -dp 32", "1024 ranks"},
+           {"--ep-size 2", "--ep-size 2 must divide the number of ranks, which is 1"},
+           {"-tp 4 -ep --ep-size 2", "give one"},
+           {"-dp 4 --max-running-requests 3", "leaves some nothing"},
+           {"-dp 2 --all2all-backend deepep_lowlatency", "--all2all-backend must be"},
+           {"-dp 4 --nnodes 3", "--nnodes 3 must divide"},
+           {"-dp 4 --nnodes 2 --node-rank 2", "needs --nnodes 3"},
+           {"-dp 4 --nnodes 2 --headless", "this is node 0"},
+           {"-dp 4 -dpl 0", "as many groups"},
+           {"-dp 4 -dpl 3", "as many groups"},
+           {"-dp 4 -dpl 1 --nnodes 2", "disagrees"},
+           {"-dp 4 -dpl 2 -dpr 1", "not where a node begins"},
+           {"-dp 4 -dpl 2 -dpr 2 --node-rank 0", "not where a node begins"},
+           {"-dp 4 -dpl 2 --data-parallel-hybrid-lb", "node 0 takes the requests"},
+           {"-dp 4 --data-parallel-rank 0", "node 0 takes the requests"},
+           {"-dp 2 -n 2 --dist-init-addr a:1 --master-port 2", "different ports"},
+           {"-dp 2 -n 2 --dist-init-addr a:b", "the port of --dist-init-addr must be"},
+           {"-dp 2 -n 2 --dist-init-addr :1", "HOST or HOST:PORT"},
+       }) {
+    EXPECT_THAT([&] { serve(line); }, FailsWith<UsageError>(message)) << line;
+  }
+}
+
+TEST(RankFlags, OneRankReadsNoneOfTheirValues) {
+  const Settings s = serve(
+      "-tp 1 -dp 1 --ep 1 --nnodes 1 --node-rank 0 -dpl 1 --data-parallel-start-rank 0 --data-parallel-rank "
+      "0 "
+      "--no-headless --enable-dp-attention -ep --data-parallel-hybrid-lb --master-addr a:b --master-port x "
+      "--dist-timeout 0 --all2all-backend x --moe-a2a-backend x --deepep-mode x --enable-dbo "
+      "--dbo-decode-token-threshold -1",
+      {"VLLM_ALL2ALL_BACKEND=x", "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK=x"});
+  EXPECT_EQ(s.model.engine.layout, Layout{});
+  EXPECT_FALSE(s.model.engine.dual_batch);
+  EXPECT_THAT(s.notes, testing::AllOf(testing::SizeIs(13), testing::Each(HasSubstr("has no effect here"))));
 }
 
 TEST(ConfigFile, IsOverriddenByTheCommandLine) {

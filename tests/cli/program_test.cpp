@@ -120,7 +120,9 @@ TEST_F(Program, RefusesBeforeLoadingWeights) {
                  std::to_string(taken.port()));
 
   const std::string serve = "serve " + model_flags() + " --port 0 ";
-  expect_failure(serve + "-tp 2", 2, "-tp 2 is not supported");
+  expect_failure(serve + "-pp 2", 2, "-pp 2 is not supported");
+  expect_failure("bench model " + model_flags() + " -dp 2", 2, "--data-parallel-size must be 1");
+  expect_failure("chat " + model_flags() + " -dp 2 --nnodes 2", 2, "chat runs on one node");
   expect_failure(serve + "--quantization fp8", 1, "--quantization fp8");
   expect_failure(serve + "--chat-template '{% raw %}'", 1, "'raw' is not supported");
   expect_failure(serve + "--hf-overrides.vocab_size=256", 1, "do not belong together");

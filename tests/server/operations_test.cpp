@@ -255,14 +255,54 @@ TEST_F(CutShort, WhenTheEngineFailsForGood) {
   EXPECT_THROW(join(), Error);
 }
 
-TEST_F(Operations, HealthIs503WhileAFailedEngineIsStillBeingServed) {
-  // An unfinished request keeps the port open for a while after the failure.
-  Client unfinished(port());
-  Client monitor(port());
-  unfinished.send("POST /v1/completions HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n");
-  unfinished.receive_head();
-  engine.set_stats({.failure = "rank 0 is lost"});
-  EXPECT_TRUE(is_error(monitor.get("/health"), 503, nullptr, "failed"));
+TEST_F(Operations, HealthNamesTheFailedRankForAWhile) {
+  options.failure_time = 1h;
+  Client busy(port());
+  begin(busy, kCompletions, kPrompt);
+  server().stop();  // a drain must not hide it
+  engine.set_stats({.failure = "rank 5 is lost"});
+  EXPECT_TRUE(is_error(busy.receive(), 500, nullptr, "rank 5 is lost"));
+  EXPECT_TRUE(is_error(get("/health"), 503, nullptr, "rank 5 is lost"));
+  EXPECT_TRUE(is_error(complete(), 500, nullptr, "rank 5 is lost"));
+  server().stop();
+  EXPECT_THROW(join(), Error);
+}
+
+TEST_F(Operations, AnotherNodeCanStartTheDrain) {
+  options.drain_time = 1h;
+  Client busy(port());
+  begin(busy, kCompletions, kPrompt);
+  engine.set_stats({.stop_asked = true});
+  EXPECT_TRUE(eventually([&] { return get("/health").status == 503; }));
+  // A supervisor signals every node at once, and that is not a second signal.
+  server().stop();
+  EXPECT_EQ(get("/metrics").status, 200);
+  engine.emit(0, {'a', TinyTokenizer::kEos}, Finish::kStop);
+  EXPECT_EQ(busy.receive().json()["choices"][0]["text"], "a");
+  join();
+}
+
+TEST_F(Operations, EachGroupHasItsOwnMetricsAndLoad) {
+  engine.set_groups(2);
+  model.served.layout = {.groups = 2, .group_size = 4, .expert_slices = 2, .nodes = 2};
+  for (const char* tokens : {"1", "2", "4"}) complete(fmt::format(R"({{"max_tokens": {}}})", tokens));
+  engine.set_stats({.groups = {{.running = 3}, {.running = 7, .used_pages = 2000}}});
+
+  const Answer metrics = get("/metrics");
+  EXPECT_EQ(metrics.metric("vllm:generation_tokens_total", R"(engine="0")"), 5);
+  EXPECT_EQ(metrics.metric("vllm:generation_tokens_total", R"(engine="1")"), 2);
+  EXPECT_EQ(metrics.metric("sglang:generation_tokens_total"), 7);
+  EXPECT_EQ(metrics.metric("vllm:num_requests_running", R"(engine="0")"), 3);
+  EXPECT_EQ(metrics.metric("sglang:num_running_reqs", R"(dp_rank="1")"), 7);
+  const std::string_view type = "# TYPE vllm:num_requests_running";
+  EXPECT_EQ(metrics.body.find(type), metrics.body.rfind(type));
+
+  Json load = get("/v1/loads").json()["loads"][1];
+  EXPECT_EQ(Json({load["dp_rank"], load["num_running_reqs"], load["token_usage"]}), "[1, 7, 0.25]"_j);
+  Json info = get("/server_info").json();
+  EXPECT_EQ(Json({info["tp_size"], info["dp_size"], info["ep_size"], info["nnodes"],
+                  info["max_running_requests"], info["internal_states"].size()}),
+            "[8, 2, 4, 2, 200, 2]"_j);
 }
 
 }  // namespace

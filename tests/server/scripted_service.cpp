@@ -89,7 +89,10 @@ int ScriptedService::flushes() const {
 
 ServiceStats ScriptedService::stats() const {
   const std::lock_guard lock(mutex_);
-  return stats_;
+  ServiceStats stats = stats_;
+  if (stats.groups.empty()) stats.groups.push_back(stats_);
+  stats.groups.resize(info_.groups);
+  return stats;
 }
 
 std::vector<RequestId> ScriptedService::submit(std::vector<Submission> submissions) {
@@ -99,7 +102,10 @@ std::vector<RequestId> ScriptedService::submit(std::vector<Submission> submissio
   std::vector<RequestId> ids;
   for (Submission& submission : submissions) {
     if (!script_.empty()) {
-      for (Update& update : play(submission.request, script_, group_)) submission.listener(std::move(update));
+      for (Update& update : play(submission.request, script_, group_)) {
+        update.group = static_cast<int>(entries_.size()) % info_.groups;
+        submission.listener(std::move(update));
+      }
     }
     ids.push_back(RequestId{entries_.size()});
     entries_.push_back({std::move(submission)});

@@ -28,7 +28,10 @@ class ScriptedService final : public Service {
   // From now on they wait for `emit`.
   void hold() { answer_with({}); }
   void emit(size_t request, const std::vector<TokenId>& tokens, std::optional<Finish> finish = std::nullopt);
+  // Without `groups`, the numbers are those of group 0.
   void set_stats(ServiceStats stats);
+  // Before the server starts. Requests then go to the groups in turn.
+  void set_groups(int groups) { info_.groups = groups; }
   void set_full(bool full);
 
   // Requests are numbered from 0 in order of submission.
@@ -49,14 +52,14 @@ class ScriptedService final : public Service {
     bool cancelled = false;
   };
 
-  const ServiceInfo info_{.vocabulary = kVocabulary,
-                          .max_model_len = kContext,
-                          .page_size = 16,
-                          .page_count = 8000,
-                          .max_running = 100,
-                          .max_waiting = 1000,
-                          .prefix_caching = true,
-                          .numerics = "scripted"};
+  ServiceInfo info_{.vocabulary = kVocabulary,
+                    .max_model_len = kContext,
+                    .page_size = 16,
+                    .page_count = 8000,
+                    .max_running = 100,
+                    .max_waiting = 1000,
+                    .prefix_caching = true,
+                    .numerics = "scripted"};
   mutable std::mutex mutex_;
   std::vector<TokenId> script_ = bytes("abcdefgh");
   size_t group_ = 1;

@@ -45,7 +45,7 @@ class ServerTest : public testing::Test {
   Json logged(std::string_view request_id);
   std::vector<std::string> log_lines();
 
-  ServerOptions options{.port = 0, .handle_signals = false};
+  ServerOptions options{.port = 0, .failure_time = {}, .handle_signals = false};
   TinyModel model;
   ScriptedService& engine = model.service;
 
