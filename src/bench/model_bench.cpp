@@ -6,6 +6,7 @@
 #include <future>
 #include <set>
 
+#include "bench/timing.h"
 #include "request/complete.h"
 
 namespace baleen {
@@ -18,15 +19,6 @@ using Clock = Update::Clock;
 constexpr int kObservedSteps = 4;
 // Steps for the overlap of host and device to settle after observing, and to drain before it.
 constexpr int kSettlingSteps = 2;
-
-double seconds_between(Clock::time_point from, Clock::time_point to) {
-  return std::chrono::duration<double>(to - from).count();
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 // The most tokens that a batch's first request can draw while the others' prompts are computed.
 int64_t head_start(const Plan& plan, int batch, int prompt_tokens) {

@@ -29,8 +29,11 @@ Backends open_cpu_backends(const ModelOptions& options, int ranks, const Log& lo
 Backends open_backends(const ModelOptions& options, Range ranks, const Log& log) {
   if (options.device == DeviceChoice::kCpu) return open_cpu_backends(options, ranks.count, log);
 #ifdef BALEEN_HAS_CUDA
+  if (ranks.count > 1 || options.engine.layout.ranks() > 1) prepare_cuda_for_ranks();
   const std::optional<std::string> obstacle = why_no_cuda_device();
-  if (!obstacle) return make_cuda_backends(ranks.first, ranks.count, options.ranks_per_gpu.value_or(1));
+  if (!obstacle)
+    return make_cuda_backends(ranks.first, ranks.count,
+                              std::min(options.ranks_per_gpu.value_or(1), ranks.count));
   const std::string& reason = *obstacle;
 #else
   const std::string reason = "this build has no CUDA back end";

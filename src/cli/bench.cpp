@@ -13,8 +13,7 @@ void run_bench_model(Settings settings, const Log& log) {
   const ModelBenchResult result = bench_model(
       *model.backends.front(), model.config, model.plan, [&] { return load_engine(model, log); },
       settings.bench);
-  const std::string report = settings.json ? to_json(result) : to_table(result);
-  fmt::print("{}{}", report, report.ends_with('\n') ? "" : "\n");
+  print_report(result, settings);
 }
 
 }  // namespace baleen

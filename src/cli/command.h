@@ -14,6 +14,7 @@ struct Command {
   std::string_view summary;
   std::vector<FlagGroup> groups;
   void (*run)(Settings settings, const Log& log);
+  bool takes_model = true;
 };
 
 // Reads what follows the command's name, then `environment`, whose entries are NAME=VALUE. A flag given twice

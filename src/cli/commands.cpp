@@ -22,7 +22,7 @@ std::vector<FlagGroup> with_model_flags(std::vector<FlagGroup> groups) {
 
 std::string overview(const std::vector<Command>& commands) {
   std::string text = "Usage: baleen COMMAND [MODEL] [FLAGS]\n\n";
-  for (const Command& command : commands) text += fmt::format("  {:<13}{}\n", command.name, command.summary);
+  for (const Command& command : commands) text += fmt::format("  {:<16}{}\n", command.name, command.summary);
   return text +
          "\n`baleen COMMAND --help` lists a command's flags, and `baleen --version` prints the version.\n";
 }
@@ -69,8 +69,12 @@ std::vector<Command> all_commands() {
       {"serve", "Serve a model through the OpenAI API", with_model_flags({server_flags(), text_flags()}),
        run_serve},
       {"chat", "Talk to a model in the terminal", with_model_flags({chat_flags(), text_flags()}), run_chat},
-      {"bench model", "Time prefill and decode beside the device's bound", with_model_flags({bench_flags()}),
-       run_bench_model},
+      {"verify", "Check that a layout gives the bits of the fewest ranks with its slicing",
+       with_model_flags({verify_flags()}), run_verify},
+      {"bench model", "Time prefill and decode beside the device's bound",
+       with_model_flags({model_bench_flags()}), run_bench_model},
+      {"bench overlap", "Time dual-batch overlap between nodes that a slow link joins",
+       with_model_flags({overlap_bench_flags()}), run_bench_overlap},
   };
 }
 
@@ -93,7 +97,9 @@ int run_program(std::span<const std::string> words, std::span<const std::string>
     fmt::print("{}", overview(commands));
     return 0;
   }
-  const std::string hint = words[0] == "bench" ? "; did you mean bench model?" : suggestion(words[0], names);
+  const std::string hint = words[0] == "bench"
+                               ? "; did you mean bench model, bench exchange or bench overlap?"
+                               : suggestion(words[0], names);
   return report(kMisused, fmt::format("unknown command {:.80?}{}\n{}", words[0], hint, overview(commands)));
 }
 

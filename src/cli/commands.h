@@ -15,6 +15,15 @@ int run_program(std::span<const std::string> words, std::span<const std::string>
 
 void run_serve(Settings settings, const Log& log);
 void run_chat(Settings settings, const Log& log);
+void run_verify(Settings settings, const Log& log);
 void run_bench_model(Settings settings, const Log& log);
+void run_bench_exchange(Settings settings, const Log& log);
+void run_bench_overlap(Settings settings, const Log& log);
+
+template <class Result>
+void print_report(const Result& result, const Settings& settings) {
+  const std::string report = settings.json ? to_json(result) : to_table(result);
+  fmt::print("{}{}", report, report.ends_with('\n') ? "" : "\n");
+}
 
 }  // namespace baleen

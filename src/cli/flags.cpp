@@ -137,22 +137,4 @@ FlagGroup chat_flags() {
           }};
 }
 
-FlagGroup bench_flags() {
-  return {"Benchmark",
-          {
-              {"--prefill-tokens", "N",
-               "The prefill prompt's length (default 2048, or 512 on the CPU; 0 skips prefill)",
-               [](auto& a, auto& s) { s.bench.prefill_tokens = a.integer(0); }},
-              {"--batch-sizes", "N...", "Decode at each of these (default 1 32)",
-               [](auto& a, auto& s) { s.bench.batches = a.integers(1); }},
-              {"--prompt-tokens", "N", "Each prompt's length before decoding (default 128)",
-               [](auto& a, auto& s) { s.bench.prompt_tokens = a.integer(1); }},
-              {"--decode-steps", "N", "Steps to time (default 128, or 16 on the CPU)",
-               [](auto& a, auto& s) { s.bench.decode_steps = a.integer(1); }},
-              {"--repeats", "N", "Report the median of this many runs (default 3)",
-               [](auto& a, auto& s) { s.bench.repeats = a.integer(1); }},
-              {"--json", "", "Print JSON in place of the table", [](auto& a, auto& s) { s.json = a.on(); }},
-          }};
-}
-
 }  // namespace baleen

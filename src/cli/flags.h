@@ -39,13 +39,20 @@ struct FlagGroup {
 FlagGroup general_flags();  // --config and the log
 FlagGroup server_flags();
 FlagGroup chat_flags();
-FlagGroup bench_flags();
+FlagGroup verify_flags();
+FlagGroup model_bench_flags();
+FlagGroup exchange_bench_flags();
+FlagGroup overlap_bench_flags();
 FlagGroup text_flags();
 // For any command that loads a model: the checkpoint, the engine, the ranks, and the peers' other flags.
 std::vector<FlagGroup> model_flags();
 FlagGroup layout_flags();
 FlagGroup node_flags();
 FlagGroup peer_flags();
+
+// Those that more than one group has.
+Flag device_flag();
+Flag threads_flag();
 
 Flag no_effect(std::string_view names, std::string_view value, std::string_view why);
 // `harmless` is a value that asks for nothing, such as a parallel size of 1. A switch may always be off.

@@ -54,9 +54,10 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string help_text(const Command& command) {
-  std::string text = fmt::format("Usage: baleen {} [MODEL] [FLAGS]\n\n", command.name);
-  text += wrap(
-      fmt::format("{}. MODEL is a folder or a hub name, by default {}.", command.summary, kDefaultModel), 0);
+  std::string text =
+      fmt::format("Usage: baleen {} {}[FLAGS]\n\n", command.name, command.takes_model ? "[MODEL] " : "");
+  const std::string model = fmt::format(" MODEL is a folder or a hub name, by default {}.", kDefaultModel);
+  text += wrap(fmt::format("{}.{}", command.summary, command.takes_model ? model : ""), 0);
   for (const FlagGroup& group : command.groups) {
     std::string entries;
     for (const Flag& flag : group.flags) {
@@ -66,6 +67,7 @@ std::string help_text(const Command& command) {
     }
     if (!entries.empty()) text += fmt::format("\n{}\n{}", group.title, entries);
   }
+  if (!command.takes_model) return text;
   text += "\nAccepted, and logged as having no effect\n" + others(command, Flag::Status::kNoEffect);
   text += "\nRefused, unless the value asks for nothing (such as a size of 1)\n" +
           others(command, Flag::Status::kRefused);

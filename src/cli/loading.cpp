@@ -56,7 +56,7 @@ ModelConfig read_config(const std::filesystem::path& folder, const ModelOptions&
   return config;
 }
 
-void read_text(const std::filesystem::path& folder, const TextOptions& text, PreparedModel& model) {
+void read_text(const std::filesystem::path& folder, const TextOptions& text, ModelFiles& model) {
   const Tokenizer& tokenizer = model.tokenizer.emplace(Tokenizer::load(folder));
   require(tokenizer.size() <= model.config.vocabulary,
           "the tokenizer in {} has {} tokens and the model only {}, so they do not belong together",
@@ -133,8 +133,14 @@ void log_plan(const ModelOptions& options, const ModelConfig& config, const Devi
   }
 }
 
+void PreparedModel::open(const ModelOptions& options, const Log& log, const BackendOpener& opener) {
+  const Range ranks = options.engine.layout.node_ranks(options.node.index);
+  backends = opener(options, ranks, log);
+  ranks_per_device = std::min(options.ranks_per_gpu.value_or(1), ranks.count);
+}
+
 Node PreparedModel::node() const {
-  Node node{.network = network.get()};
+  Node node{.network = network.get(), .ranks_per_device = ranks_per_device};
   for (const auto& backend : backends) node.backends.push_back(backend.get());
   return node;
 }
@@ -149,16 +155,15 @@ void PreparedModel::abandon(std::unique_ptr<Engine> engine) {
 
 PreparedModel prepare_model(const ModelOptions& options, const TextOptions& text, const Log& log,
                             const BackendOpener& open) {
-  const Layout& layout = options.engine.layout;
   PreparedModel model;
-  model.backends = open(options, layout.node_ranks(options.node.index), log);
+  model.open(options, log, open);
   const auto plan = [&](const ModelConfig& config, const WeightStore& weights) {
     model.plan = make_plan(model.node(), config, weights, options.engine);
   };
   read_model(options, text, log, plan, model);
   plan(model.config, *model.weights);
   log_plan(options, model.config, model.backends.front()->traits(), model.plan, log);
-  if (layout.nodes > 1) model.network = meet_nodes(options, model, log);
+  if (options.engine.layout.nodes > 1) model.network = meet_nodes(options, model, log);
   return model;
 }
 

@@ -65,19 +65,22 @@ struct ModelFiles {
 void read_model(const ModelOptions& options, const TextOptions& text, const Log& log,
                 const std::function<void(const ModelConfig&, const WeightStore&)>& check, ModelFiles& model);
 
+using BackendOpener = std::function<Backends(const ModelOptions&, Range ranks, const Log&)>;
+
 // A model that is known to fit this node, and that the other nodes have too.
 struct PreparedModel : ModelFiles {
   Backends backends;
+  int ranks_per_device = 1;
   Plan plan;
   std::unique_ptr<Network> network;
 
+  // Opens the back ends of this node's ranks.
+  void open(const ModelOptions& options, const Log& log, const BackendOpener& opener);
   Node node() const;
   // After a failure a rank's thread may be stuck for good, and waiting for it would keep the process from
   // exiting. This gives up the engine and all that it uses.
   void abandon(std::unique_ptr<Engine> engine);
 };
-
-using BackendOpener = std::function<Backends(const ModelOptions&, Range ranks, const Log&)>;
 
 // Reads the model, logs its plan and meets the other nodes.
 PreparedModel prepare_model(const ModelOptions& options, const TextOptions& text, const Log& log,

@@ -84,12 +84,8 @@ FlagGroup engine_flags() {
   return {
       "Engine",
       {
-          {"--device", "DEVICE", "auto (default), cpu or cuda",
-           [](auto& a, auto& s) {
-             s.model.device = static_cast<DeviceChoice>(a.choice({"auto", "cpu", "cuda"}));
-           }},
-          {"--threads", "N", "CPU threads, shared among this node's ranks (default 0: every usable core)",
-           [](auto& a, auto& s) { s.model.threads = a.integer(0, 4096); }},
+          device_flag(),
+          threads_flag(),
           {"--activation-dtype", "TYPE", "auto (default), bf16, or fp8 for a model with FP8 weights",
            [](auto& a, auto& s) {
              s.model.engine.activations = static_cast<ActivationMode>(a.choice({"auto", "bf16", "fp8"}));
@@ -150,6 +146,17 @@ FlagGroup engine_flags() {
 }
 
 }  // namespace
+
+Flag device_flag() {
+  return {"--device", "DEVICE", "auto (default), cpu or cuda", [](auto& a, auto& s) {
+            s.model.device = static_cast<DeviceChoice>(a.choice({"auto", "cpu", "cuda"}));
+          }};
+}
+
+Flag threads_flag() {
+  return {"--threads", "N", "CPU threads, shared among this node's ranks (default 0: every usable core)",
+          [](auto& a, auto& s) { s.model.threads = a.integer(0, 4096); }};
+}
 
 std::vector<FlagGroup> model_flags() {
   return {checkpoint_flags(), engine_flags(), layout_flags(), node_flags(), peer_flags()};

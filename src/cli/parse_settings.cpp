@@ -94,11 +94,13 @@ Given given_as(Match match, std::string_view place, std::vector<std::string> val
   return {std::move(match), std::move(argument)};
 }
 
-std::vector<Given> read_words(const Names& names, std::span<const std::string> words) {
+std::vector<Given> read_words(const Command& command, const Names& names,
+                              std::span<const std::string> words) {
   std::vector<Given> all;
   for (size_t at = 0; at < words.size();) {
     const std::string& word = words[at++];
     if (!looks_like_flag(word)) {
+      if (!command.takes_model) misuse("{} takes no MODEL, and {:.80?} follows no flag", command.name, word);
       all.push_back(given_as(names.find("--model"), "", {word}));
       continue;
     }
@@ -216,7 +218,7 @@ void read_environment(std::span<const std::string> environment, Settings& settin
 Settings parse_settings(const Command& command, std::span<const std::string> words,
                         std::span<const std::string> environment) {
   const Names names(command);
-  std::vector<Given> from_words = read_words(names, words);
+  std::vector<Given> from_words = read_words(command, names, words);
   std::vector<Given> folded;
   for (const Given& given : from_words) {
     if (is_flag(given, "--config")) fold_in(read_file(names, given.argument.text()), folded);

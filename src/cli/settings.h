@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "bench/exchange_bench.h"
 #include "bench/model_bench.h"
+#include "bench/overlap_bench.h"
 #include "cli/loading.h"
 #include "cli/rank_flags.h"
 #include "server/log.h"
@@ -29,6 +31,8 @@ struct Settings {
   std::vector<std::string> served_names;
   ChatOptions chat;
   ModelBenchOptions bench;
+  ExchangeBenchOptions exchange;
+  OverlapBenchOptions overlap;
   bool json = false;
   bool deterministic = false;
   LogOptions log;

@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <future>
+#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "checkpoint/checkpoints.h"
@@ -83,15 +85,33 @@ class Program : public testing::Test {
   }
 
   Outcome run(const std::string& arguments, std::string_view input = "") const {
-    write_file(folder_.path() / "in", input);
+    const TemporaryFolder folder;
+    write_file(folder.path() / "in", input);
     const int status = std::system(
-        fmt::format("cd '{}' && '{}' {} <in >out 2>err", folder_.path().string(), BALEEN_PROGRAM, arguments)
+        fmt::format("cd '{}' && '{}' {} <in >out 2>err", folder.path().string(), BALEEN_PROGRAM, arguments)
             .c_str());
     const auto read = [&](const char* name) {
-      std::ifstream file(folder_.path() / name);
+      std::ifstream file(folder.path() / name);
       return std::string(std::istreambuf_iterator<char>(file), {});
     };
     return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1, .out = read("out"), .err = read("err")};
+  }
+
+  // Each line gets the flags that make it one of two nodes.
+  std::array<Outcome, 2> run_nodes(const std::string& first, const std::string& second) const {
+    const uint16_t port = Server({.port = 0, .handle_signals = false}, quiet_).port();
+    const auto node = [&](const std::string& line, int index) {
+      return run(
+          fmt::format("{} --nnodes 2 --node-rank {} --master-port {} --dist-timeout 60", line, index, port));
+    };
+    auto other = std::async(std::launch::async, node, second, 1);
+    return {node(first, 0), other.get()};
+  }
+
+  static std::string moe_flags() {
+    return fmt::format(
+        "'{}' --load-format dummy --device cpu --threads 1 --max-total-tokens 4096 --watchdog-timeout 60",
+        std::filesystem::absolute(tiny_model_folder("v3")).string());
   }
 
   void expect_failure(const std::string& arguments, int status, const std::string& message) const {
@@ -221,6 +241,70 @@ TEST_F(Program, ChatsAlikeInProcessAndThroughAServer) {
   EXPECT_EQ(run(remote + "/v1/ --api-key key", input).out, local.out);
   expect_failure(remote + " --api-key wrong", 1, "answered 401");
   EXPECT_THAT(run(remote + " --api-key key other", input).err, HasSubstr("answered 404"));
+}
+
+TEST_F(Program, ChatsAlikeOnSeveralRanks) {
+  const std::string chat = "chat --temperature 0 --max-tokens 8 " + model_flags();
+  const Outcome many = run(chat + " -dp 2", "Hello\n");
+  EXPECT_EQ(many.status, 0) << many.err;
+  EXPECT_EQ(many.out, run(chat, "Hello\n").out);
+  EXPECT_THAT(many.err, HasSubstr("Layout: 2 ranks"));
+}
+
+TEST_F(Program, VerifiesALayout) {
+  const Outcome outcome = run("verify " + moe_flags() + " -dp 2 -ep --deepep-mode normal --json");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const auto report = nlohmann::json::parse(outcome.out);
+  EXPECT_EQ(report["same"], true);
+  EXPECT_EQ(report["reference"]["ranks"], 1);
+  EXPECT_EQ(report["steps"][0]["exchange"], "high-throughput");
+  EXPECT_THAT(outcome.err, HasSubstr("--deepep-mode normal"));
+  EXPECT_THAT(outcome.err, HasSubstr("Probe: every pair of ranks passed in high-throughput mode"));
+}
+
+TEST_F(Program, VerifiesOnNodesWhoseReferenceNeedsBoth) {
+  const std::string line = "verify " + moe_flags() + " -tp 2 -ep";
+  const auto [first, second] = run_nodes(line, line);
+  EXPECT_EQ(first.status, 0) << first.err;
+  EXPECT_EQ(second.status, 0) << second.err;
+  EXPECT_THAT(first.out, HasSubstr("SAME"));
+  EXPECT_EQ(second.out, "");
+}
+
+TEST_F(Program, NodesThatDifferBothSayHow) {
+  const std::filesystem::path other = folder_.path() / "other";
+  write_checkpoint(model_, tiny_config_json("v3"), 1);
+  write_checkpoint(other, tiny_config_json("v3", R"({"routed_scaling_factor": 7})"), 2);
+  const auto line = [](const std::filesystem::path& model, int page_size) {
+    return fmt::format("serve '{}' --device cpu --port 0 --skip-tokenizer-init -dp 2 -ep --block-size {}",
+                       model.string(), page_size);
+  };
+  for (const Outcome& outcome : run_nodes(line(model_, 16), line(other, 32))) {
+    EXPECT_EQ(outcome.status, 1);
+    for (const char* term : {"the weights", "routed_scaling_factor", "--block-size"}) {
+      EXPECT_THAT(outcome.err, HasSubstr(term));
+    }
+    EXPECT_THAT(outcome.err, Not(testing::AnyOf(HasSubstr("--max-num-seqs"), HasSubstr("Loaded"))));
+  }
+}
+
+TEST_F(Program, BenchesOverlap) {
+  const std::string bench =
+      "bench overlap " + moe_flags() +
+      " -dp 2 -ep --dbo-decode-token-threshold 4 --dbo-prefill-token-threshold 32 "
+      "--prefill-tokens 32 --prompt-tokens 4 --decode-steps 2 --prefill-steps 1 --batch-size ";
+  expect_failure(bench + "3", 1, "would not be split");
+  expect_failure("bench overlap " + moe_flags(), 2, "two nodes or more");
+  const Outcome outcome = run(bench + "4 --json");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const auto report = nlohmann::json::parse(outcome.out);
+  EXPECT_EQ(report["same_bits"], true);
+  ASSERT_EQ(report["cases"].size(), 2U);
+  for (const auto& timed : report["cases"]) {
+    EXPECT_EQ(timed["steps"], "low-latency, split, eager");
+    EXPECT_DOUBLE_EQ(timed["layer_bytes"].get<double>() / timed["layer_seconds"].get<double>(),
+                     timed["bandwidth"]["bytes_per_second"].get<double>());
+  }
 }
 
 TEST_F(Program, ChatSurvivesCtrlC) {

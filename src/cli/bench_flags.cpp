@@ -1,0 +1,93 @@
+// The flags of the commands that report.
+
+#include "cli/flags.h"
+
+namespace baleen {
+namespace {
+
+Flag json_flag() {
+  return {"--json", "", "Print JSON in place of the table", [](auto& a, auto& s) { s.json = a.on(); }};
+}
+
+void set_modes(const Argument& a, Settings& s) {
+  s.exchange.modes.clear();
+  for (const std::string& value : a.values) {
+    const size_t choice = Argument{
+        a.name, {value}}.choice({"low_latency", "high_throughput", "low-latency", "high-throughput"});
+    s.exchange.modes.push_back(choice % 2 == 0 ? ExchangeMode::kLowLatency : ExchangeMode::kHighThroughput);
+  }
+}
+
+}  // namespace
+
+FlagGroup verify_flags() { return {"Report", {json_flag()}}; }
+
+FlagGroup model_bench_flags() {
+  return {"Benchmark",
+          {
+              {"--prefill-tokens", "N",
+               "The prefill prompt's length (default 2048, or 512 on the CPU; 0 skips prefill)",
+               [](auto& a, auto& s) { s.bench.prefill_tokens = a.integer(0); }},
+              {"--batch-sizes", "N...", "Decode at each of these (default 1 32)",
+               [](auto& a, auto& s) { s.bench.batches = a.integers(1); }},
+              {"--prompt-tokens", "N", "Each prompt's length before decoding (default 128)",
+               [](auto& a, auto& s) { s.bench.prompt_tokens = a.integer(1); }},
+              {"--decode-steps", "N", "Steps to time (default 128, or 16 on the CPU)",
+               [](auto& a, auto& s) { s.bench.decode_steps = a.integer(1); }},
+              {"--repeats", "N", "Report the median of this many runs (default 3)",
+               [](auto& a, auto& s) { s.bench.repeats = a.integer(1); }},
+              json_flag(),
+          }};
+}
+
+FlagGroup exchange_bench_flags() {
+  return {
+      "Benchmark",
+      {
+          {"--modes", "MODE...", "low_latency, high_throughput, or both (default)", set_modes},
+          {"--ranks", "N...", "Exchange among each of these numbers of ranks (default 2 8)",
+           [](auto& a, auto& s) { s.exchange.ranks = a.integers(2); }},
+          {"--nodes", "N...", "Divide them into this many nodes, within this process (default 1 2)",
+           [](auto& a, auto& s) { s.exchange.nodes = a.integers(1); }},
+          {"--tokens", "N...", "Each rank's tokens (default 1 128)",
+           [](auto& a, auto& s) { s.exchange.tokens = a.integers(1); }},
+          {"--hidden-size", "N", "A token's width (default 7168)",
+           [](auto& a, auto& s) { s.exchange.hidden = a.integer(1); }},
+          {"--experts", "N", "Default 256", [](auto& a, auto& s) { s.exchange.experts = a.integer(1); }},
+          {"--expert-groups", "N", "Routing groups, of which a token keeps half (default 8)",
+           [](auto& a, auto& s) { s.exchange.groups = a.integer(1); }},
+          {"--picks", "N", "Experts for each token (default 8)",
+           [](auto& a, auto& s) { s.exchange.picks = a.integer(1); }},
+          {"--activation-dtype", "TYPE", "What dispatch carries: fp8 (default) or bf16",
+           [](auto& a, auto& s) { s.exchange.fp8 = a.choice({"fp8", "bf16"}) == 0; }},
+          {"--expert-width", "N",
+           "Time the checks in a layer with experts this wide (default 2048; on the CPU 0, which skips it)",
+           [](auto& a, auto& s) { s.exchange.expert_width = a.integer(0); }},
+          {"--repeats", "N", "Report the median of this many runs (default 5)",
+           [](auto& a, auto& s) { s.exchange.repeats = a.integer(1); }},
+          device_flag(),
+          threads_flag(),
+          {"--ranks-per-gpu", "N", "Put this many ranks on each GPU (default: all on one)",
+           [](auto& a, auto& s) { s.model.ranks_per_gpu = a.integer(1, Layout::kMaxRanks); }},
+          json_flag(),
+      }};
+}
+
+FlagGroup overlap_bench_flags() {
+  return {"Benchmark",
+          {
+              {"--batch-size", "N", "Requests decoding in each group (default 64)",
+               [](auto& a, auto& s) { s.overlap.batch = a.integer(1); }},
+              {"--prompt-tokens", "N", "Each prompt's length before decoding (default 128)",
+               [](auto& a, auto& s) { s.overlap.prompt_tokens = a.integer(1); }},
+              {"--decode-steps", "N", "Report the median of this many (default 16)",
+               [](auto& a, auto& s) { s.overlap.decode_steps = a.integer(1, 1 << 20); }},
+              {"--prefill-tokens", "N", "In each group's prefill step (default 2048, or 512 on the CPU)",
+               [](auto& a, auto& s) { s.overlap.prefill_tokens = a.integer(1); }},
+              {"--prefill-steps", "N", "Report the median of this many (default 3)",
+               [](auto& a, auto& s) { s.overlap.prefill_steps = a.integer(1, 1000); }},
+              json_flag(),
+          }};
+}
+
+}  // namespace baleen
