@@ -96,8 +96,9 @@ ExchangePlan plan_exchange(const EngineOptions& options, const ModelConfig& conf
     plan.group_rows = std::min(plan.group_rows, plan.low_latency_rows * layout.group_size);
   } else if (plan.low_latency_rows < own_rows) {
     plan.high_throughput_rows = own_rows;
-    // As many as a single rank's experts would take in a step.
-    plan.round_picks = plan.group_rows * plan.rule.picks;
+    // A full step brings a rank at most a group's picks on average. With a quarter more, it seldom needs a
+    // second round, which would read the weights again.
+    plan.round_picks = ceil_div(5 * plan.group_rows * plan.rule.picks, 4);
     plan.device_links = layout.nodes > 1 && node.own_process && !device.host_memory;
   }
   return plan;

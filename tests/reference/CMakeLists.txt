@@ -1,3 +1,3 @@
 baleen_test(reference
-  SOURCES comparison_test.cpp dummy_model_test.cpp expected.cpp faults.cpp traps_test.cpp
+  SOURCES comparison_test.cpp dummy_model_test.cpp expected.cpp faults.cpp share_test.cpp traps_test.cpp
   LINKS baleen_engine baleen_test_checkpoints baleen_test_support)

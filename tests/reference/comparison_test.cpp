@@ -1,12 +1,16 @@
 // Every layout, read from safetensors files and run through the engine, against transformers.
 
 #include <cstdlib>
+#include <map>
 
 #include "checkpoint/checkpoints.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/stores.h"
+#include "reference/deployment.h"
 #include "reference/expected.h"
+#include "request/complete.h"
 #include "support/backends.h"
+#include "support/ranks.h"
 
 namespace baleen::test {
 namespace {
@@ -16,29 +20,39 @@ class Transformers : public testing::TestWithParam<std::tuple<std::string_view, 
  protected:
   void SetUp() override { skip_unless_available(backend_name_); }
 
-  void compare(const std::filesystem::path& folder) {
-    const ModelConfig config = load_config(folder);
-    compare(folder, config, ActivationMode::kBf16, kMedianBf16Error);
-    if (config.block_fp8) compare(folder, config, ActivationMode::kFp8, kMedianFp8Error);
+  void compare(const Expected& expected, const ModelConfig& config, const WeightStore& weights,
+               const Layout& layout = {}) {
+    EngineOptions options = comparison_options();
+    options.layout = layout;
+    options.watchdog_seconds = 120;
+    compare(expected, config, weights, options, kMedianBf16Error);
+    options.activations = ActivationMode::kFp8;
+    if (config.block_fp8) compare(expected, config, weights, options, kMedianFp8Error);
   }
 
-  const Expected expected_ = read_expected(std::get<0>(GetParam()));
+  const std::string_view model_ = std::get<0>(GetParam());
 
  private:
-  void compare(const std::filesystem::path& folder, const ModelConfig& config, ActivationMode mode,
-               float tolerance) {
-    const bool fp8 = mode == ActivationMode::kFp8;
+  void compare(const Expected& expected, const ModelConfig& config, const WeightStore& weights,
+               const EngineOptions& options, float tolerance) {
+    const bool fp8 = options.activations == ActivationMode::kFp8;
     const bool exact = backend_name_ == "reference" && !fp8;
-    const auto backend = make_backend(backend_name_);
-    const auto engine =
-        start_engine(*backend, config, *open_safetensors(folder, config), comparison_options(mode));
+    std::vector<std::unique_ptr<Backend>> backends;
+    if (options.layout.ranks() == 1) {
+      backends.push_back(make_backend(backend_name_));
+    } else {
+      backends = open_ranks(backend_name_, options.layout.ranks());
+    }
+    const DType activations = fp8 ? DType::kFp8 : backends[0]->traits().activation_dtype;
+    const Deployment deployment(std::move(backends), config, weights, options);
+    Engine& engine = *deployment.engine;
 
     const auto check = [&](std::string_view role, const Errors& errors, size_t fewest_positions) {
       ASSERT_GE(errors.tokens.size(), fewest_positions) << role;
-      const std::string summary = fmt::format(
-          "{} on {}, {} activations, {} {} positions: median error {:.2g}, largest {:.2g}", expected_.model,
-          backend_name_, name_of(fp8 ? DType::kFp8 : backend->traits().activation_dtype),
-          errors.tokens.size(), role, errors.median(), errors.largest());
+      const std::string summary =
+          fmt::format("{} on {} ({}), {} activations, {} {} positions: median error {:.2g}, largest {:.2g}",
+                      expected.model, backend_name_, describe_layout(engine.plan().steps),
+                      name_of(activations), errors.tokens.size(), role, errors.median(), errors.largest());
       fmt::print("{}\n", summary);
       if (exact) {
         EXPECT_LT(errors.largest(), kLargestReferenceError)
@@ -47,10 +61,10 @@ class Transformers : public testing::TestWithParam<std::tuple<std::string_view, 
         EXPECT_LE(errors.median(), tolerance) << summary;
       }
     };
-    const size_t length = expected_.tokens.size();
-    const size_t generated = length - expected_.prompt_tokens - 1;
-    check("prompt", errors_as_prompt(*engine, expected_, length), length - 1);
-    check("generated", errors_as_generated(*engine, expected_), exact ? generated : generated / 2);
+    const size_t length = expected.tokens.size();
+    const size_t generated = length - expected.prompt_tokens - 1;
+    check("prompt", errors_as_prompt(engine, expected, length), length - 1);
+    check("generated", errors_as_generated(engine, expected), exact ? generated : generated / 2);
   }
 
   const std::string backend_name_ = std::get<1>(GetParam());
@@ -60,14 +74,67 @@ std::string name_of_case(const testing::TestParamInfo<Transformers::ParamType>& 
   return fmt::format("{}_{}", std::get<0>(test.param), std::get<1>(test.param));
 }
 
-class TinyModel : public Transformers {};
-TEST_P(TinyModel, AgreesWithTransformers) {
-  const TemporaryFolder folder;
-  write_checkpoint(folder.path(), tiny_config_json(expected_.model), expected_.seed, 3);
-  compare(folder.path());
+class TinyModel : public Transformers {
+ protected:
+  void compare_in(const std::vector<Layout>& layouts) {
+    const Expected expected = read_expected(model_);
+    const TemporaryFolder folder;
+    write_checkpoint(folder.path(), tiny_config_json(model_), expected.seed, 3);
+    const ModelConfig config = load_config(folder.path());
+    for (const Layout& layout : layouts)
+      compare(expected, config, *open_safetensors(folder.path(), config), layout);
+  }
+};
+
+TEST_P(TinyModel, AgreesWithTransformers) { compare_in({Layout{}}); }
+
+// The experts of "v2" and "v3" are too narrow to slice, and the second member has none of the latter's shared
+// one. The second head of "v3_fp8" begins inside a block. With four members, KV heads repeat.
+TEST_P(TinyModel, AgreesWithTransformersWhenSliced) {
+  const std::map<std::string_view, std::vector<Layout>> layouts = {
+      {"v2_lite", {{.group_size = 2, .expert_slices = 2}, {.groups = 2, .expert_slices = 2}}},
+      {"v2", {{.groups = 3, .group_size = 2}}},
+      {"v3", {{.group_size = 2}}},
+      {"v3_fp8", {{.group_size = 2, .expert_slices = 2}}},
+      {"granite", {{.group_size = 4, .expert_slices = 2}}},
+      {"granite_f32", {{.group_size = 2, .expert_slices = 2}}},
+      {"llama", {{.group_size = 3}}},
+      {"llama_f16", {{.group_size = 4}}},
+  };
+  compare_in(layouts.at(model_));
 }
 INSTANTIATE_TEST_SUITE_P(, TinyModel,
                          testing::Combine(testing::ValuesIn(kTinyModels), testing::ValuesIn(all_backends())),
+                         name_of_case);
+
+// These can be sliced more ways. One rank of the reference back end stands in for transformers.
+class WideModel : public Transformers {};
+TEST_P(WideModel, AgreesWithOneRankWhenSliced) {
+  const ModelConfig config = tiny_config(model_, R"({"num_hidden_layers": 2})");
+  const auto weights = make_dummy_weights(config, 11);
+  Expected expected{.model = std::string(model_), .prompt_tokens = 21};
+  for (int i = 0; i < expected.prompt_tokens; ++i)
+    expected.tokens.push_back(static_cast<TokenId>(mix64(i) % config.vocabulary));
+  {
+    const auto backend = make_backend("reference");
+    const Request request{.prompt = expected.tokens,
+                          .sampling = {.temperature = 0},
+                          .max_tokens = 16,
+                          .logprobs = 3,
+                          .prompt_logprobs = 3};
+    const Update update =
+        complete(*start_engine(*backend, config, *weights, comparison_options()), {request}).front();
+    expected.scores = update.prompt_scores;
+    for (const ScoredToken& score : update.tokens) {
+      expected.scores.push_back(score);
+      expected.tokens.push_back(score.token);
+    }
+  }
+  compare(expected, config, *weights, {.group_size = 8, .expert_slices = config.block_fp8 ? 2 : 8});
+}
+INSTANTIATE_TEST_SUITE_P(, WideModel,
+                         testing::Combine(testing::Values<std::string_view>("v3_wide", "v3_wide_fp8"),
+                                          testing::ValuesIn(all_backends())),
                          name_of_case);
 
 class RealModel : public Transformers {};
@@ -75,7 +142,15 @@ TEST_P(RealModel, AgreesWithTransformers) {
   const char* full = std::getenv("BALEEN_FULL");
   if (full == nullptr || std::string_view(full) != "1")
     GTEST_SKIP() << "needs real weights: set BALEEN_FULL=1";
-  compare(resolve_model({.model = expected_.model, .revision = expected_.revision, .tokenizer = false}));
+  const Expected expected = read_expected(model_);
+  const std::filesystem::path folder =
+      resolve_model({.model = expected.model, .revision = expected.revision, .tokenizer = false});
+  const ModelConfig config = load_config(folder);
+  const auto weights = open_safetensors(folder, config);
+  compare(expected, config, *weights);
+  // SmolLM2 has nine heads.
+  compare(expected, config, *weights,
+          config.moe ? Layout{.group_size = 2, .expert_slices = 2} : Layout{.group_size = 3});
 }
 INSTANTIATE_TEST_SUITE_P(, RealModel,
                          testing::Combine(testing::Values<std::string_view>("granite_real", "smollm2_real"),
