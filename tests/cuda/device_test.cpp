@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "backend/cuda/cuda.h"
+#include "backend/cuda/runtime/partition.h"
 #include "core/error.h"
 #include "core/units.h"
 #include "support/backends.h"
@@ -45,7 +46,37 @@ TEST(Refusal, TheBackEndStartsOrGivesThisMachinesReason) {
   }
 }
 
+TEST(Refusal, NamesTooFewGpusMixedModelsAndMissingPeerAccess) {
+  std::vector<cuda::DeviceReport> gpus(4, {13000, cudaSuccess, "NVIDIA H200", 9, 0});
+  EXPECT_EQ(cuda::why_refused(gpus, 4, 1), std::nullopt);
+  EXPECT_EQ(cuda::why_refused(gpus, 7, 2), std::nullopt);
+  EXPECT_THAT(cuda::why_refused(gpus, 8, 1),
+              Optional(AllOf(HasSubstr("need 8 GPUs, and 4 are visible"), HasSubstr("--ranks-per-gpu 2"))));
+  gpus[1].out_of_reach = {3};
+  EXPECT_THAT(cuda::why_refused(gpus, 4, 1), Optional(HasSubstr("GPU 1 has no peer access to GPU 3")));
+  gpus[2].name = "NVIDIA H20";
+  EXPECT_THAT(cuda::why_refused(gpus, 4, 1),
+              Optional(HasSubstr("GPU 2 is NVIDIA H20 and GPU 0 is NVIDIA H200")));
+}
+
 using Gpu = BackendTest;
+
+TEST_P(Gpu, RanksGetEqualSharesOfIt) {
+  const int whole = cuda::Queue(0).sm_count();
+  for (int parts = 2; parts <= cuda::Partition::kMostParts; ++parts) {
+    const std::vector<cuda::Partition> partitions = cuda::Partition::divide(0, parts);
+    ASSERT_EQ(std::ssize(partitions), parts);
+    const int share = partitions[0].make_queue()->sm_count();
+    EXPECT_GE(share, 8);
+    EXPECT_LE(share * parts, whole);
+    EXPECT_EQ(partitions.back().make_queue()->sm_count(), share);
+  }
+  for (const int ranks : {4, 16}) {
+    EXPECT_EQ(make_cuda_backends(0, ranks, ranks).back()->memory().total_bytes,
+              backend().memory().total_bytes / ranks);
+  }
+  EXPECT_THAT([] { make_cuda_backends(0, 200, 1); }, ThrowsMessage<Error>(HasSubstr("need 200 GPUs")));
+}
 
 // Judged by addresses, as the card's free memory also moves with other processes.
 TEST_P(Gpu, AllocationsLieEndToEnd) {
