@@ -96,11 +96,11 @@ void be_node(int node, int pipe) {
   for (const auto& backend : backends) links.push_back(backend->open_link({node, 2, broadcast, 20s}));
   on_ranks(kRanks, [&](int local) { swap_beside_an_await(*backends[local], *links[local], node, local); });
 
-  // Closing a link abandons what the other node never sends.
+  // Closing the links abandons what the other node never sends.
   const DeviceLink::Transfer receive{1 - node, {unanswered.get(), kMiB}};
-  links[0]->start({}, {&receive, 1});
+  for (const auto& link : links) link->start({}, {&receive, 1});
   std::this_thread::sleep_for(20ms);
-  links[0].reset();
+  links.clear();
 }
 
 using Link = BackendTest;

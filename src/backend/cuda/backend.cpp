@@ -13,12 +13,19 @@
 namespace baleen {
 namespace {
 
+// What the back ends of a node have in common.
+struct Commons {
+  int gpus = 0;
+  std::shared_ptr<cuda::PinnedMemory> pinned = std::make_shared<cuda::PinnedMemory>();
+  std::shared_ptr<cuda::Links> links = std::make_shared<cuda::Links>();
+};
+
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(const std::string& name, cuda::Partition partition, int gpus,
-              std::shared_ptr<cuda::PinnedMemory> pinned)
+  CudaBackend(const std::string& name, const cuda::Partition& partition, const Commons& commons)
       : traits_{.backend = "cuda", .name = name, .kernels = "sm_90a", .graphs = true, .fast_fp8 = true},
-        memory_(std::move(partition), gpus, std::move(pinned)) {}
+        links_(commons.links),
+        memory_(partition, commons.gpus, commons.pinned) {}
 
   const DeviceTraits& traits() const override { return traits_; }
   MemoryUse memory() const override { return memory_.use(); }
@@ -28,7 +35,7 @@ class CudaBackend final : public Backend {
   Buffer allocate_host(size_t bytes) override { return memory_.allocate_host(bytes); }
   std::unique_ptr<Stream> make_stream() override { return cuda::make_stream(memory_); }
   std::shared_ptr<DeviceLink> open_link(const LinkMeeting& meeting) override {
-    return cuda::open_link(memory_, meeting);
+    return links_->open(memory_, meeting);
   }
 
   std::unique_ptr<PackedMatrix> pack_matrix(const WeightSource& source) override {
@@ -65,6 +72,7 @@ class CudaBackend final : public Backend {
 
  private:
   DeviceTraits traits_;
+  std::shared_ptr<cuda::Links> links_;
   cuda::DeviceMemory memory_;
   cuda::Packer packer_{memory_};
 };
@@ -87,11 +95,11 @@ std::vector<std::unique_ptr<Backend>> make_cuda_backends(int first_rank, int ran
     fail("{}", *reason);
   if (ranks > 1) cuda::require_prepared_for_waiting_kernels();
 
-  const auto pinned = std::make_shared<cuda::PinnedMemory>();
+  const Commons commons{.gpus = gpus};
   std::vector<std::unique_ptr<Backend>> backends;
   for (int gpu = 0; gpu < gpus; ++gpu) {
     const auto open = [&](const cuda::Partition& partition) {
-      return std::make_unique<CudaBackend>(reports[gpu].name, partition, gpus, pinned);
+      return std::make_unique<CudaBackend>(reports[gpu].name, partition, commons);
     };
     const Range sharers = fixed_part(ranks, ranks_per_gpu, gpu);
     if (sharers.count <= cuda::Partition::kMostParts) {

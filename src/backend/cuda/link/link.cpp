@@ -31,8 +31,8 @@ class NcclLink final : public DeviceLink {
   NcclLink(int gpu, std::chrono::duration<double> timeout)
       : gpu_(gpu), timeout_(timeout), stream_(make_urgent_stream(gpu)) {}
 
+  // No CUDA call may come first: it could wait for a link that waits for this one's kernel to end.
   ~NcclLink() override {
-    cudaSetDevice(gpu_);
     if (communicator_ != nullptr) nccl_.abort(communicator_);
   }
 
@@ -100,13 +100,10 @@ class NcclLink final : public DeviceLink {
   Clock::time_point started_;
 };
 
-}  // namespace
-
-std::shared_ptr<DeviceLink> open_link(DeviceMemory& memory, const LinkMeeting& meeting) {
-  require_prepared_for_waiting_kernels();
+std::unique_ptr<DeviceLink> connect(DeviceMemory& memory, const LinkMeeting& meeting) {
   constexpr size_t kGreetingBytes = 16;
   const Buffer greetings = memory.allocate((meeting.nodes + 1) * kGreetingBytes);
-  auto link = std::make_shared<NcclLink>(memory.gpu(), meeting.timeout);
+  auto link = std::make_unique<NcclLink>(memory.gpu(), meeting.timeout);
   link->join(meeting);
 
   // A first transfer connects, allocates and enlarges the kernels' stacks, none of which can be done beside a
@@ -124,6 +121,26 @@ std::shared_ptr<DeviceLink> open_link(DeviceMemory& memory, const LinkMeeting& m
   link->start(sends, receives);
   link->wait_until(&NcclLink::finished);
   return link;
+}
+
+}  // namespace
+
+struct Links::Bundle {
+  ~Bundle() {
+    std::vector<std::jthread> closers;
+    for (std::unique_ptr<DeviceLink>& link : links) closers.emplace_back([&link] { link.reset(); });
+  }
+
+  std::vector<std::unique_ptr<DeviceLink>> links;
+};
+
+std::shared_ptr<DeviceLink> Links::open(DeviceMemory& memory, const LinkMeeting& meeting) {
+  require_prepared_for_waiting_kernels();
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<Bundle> bundle = bundle_.lock();
+  if (!bundle) bundle_ = bundle = std::make_shared<Bundle>();
+  DeviceLink* link = bundle->links.emplace_back(connect(memory, meeting)).get();
+  return {std::move(bundle), link};
 }
 
 }  // namespace baleen::cuda
