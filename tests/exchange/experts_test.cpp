@@ -20,7 +20,7 @@ class ExpertExchange : public BackendTest {
   // other picks and other padding than it was captured with.
   void check(const MoeSetup& setup, const std::vector<BatchShape>& shapes) {
     SCOPED_TRACE(describe(setup.layout));
-    MoeRanks ranks(GetParam(), setup);
+    MoeRanks ranks(take_turns_ ? "turns" : GetParam(), setup);
     uint64_t seed = 0;
     for (const BatchShape& shape : shapes) {
       SCOPED_TRACE(fmt::format("shape {}", seed));
@@ -40,6 +40,8 @@ class ExpertExchange : public BackendTest {
 
   // Ragged, with padding and ranks that have nothing.
   void check(const MoeSetup& setup) { check(setup, {{.group_rows = {12, 5, 0, 1, 9}, .padding_period = 7}}); }
+
+  bool take_turns_ = false;
 };
 
 TEST_P(ExpertExchange, HasTheBitsOfOneRankInOneNode) {
@@ -118,6 +120,14 @@ TEST_P(ExpertExchange, ExpertsSlicedOverBlocksFollowTheDefinition) {
   check({.layout = {.groups = 6, .expert_slices = 2, .nodes = 2}, .rule = kGranite, .scattered = true});
 }
 
+// On a GPU, more than eight ranks always do.
+using ExpertExchangeInTurns = ExpertExchange;
+
+TEST_P(ExpertExchangeInTurns, HasTheBitsOfOneRank) {
+  take_turns_ = true;
+  check({.layout = {.groups = 8, .group_size = 2, .nodes = 4}, .rule = kV2Lite, .lanes = 2});
+}
+
 using Wire = BackendTest;
 
 TEST_P(Wire, CarriesATokenOnceToANodeAndOneSumBackForEachGroup) {
@@ -161,6 +171,7 @@ TEST_P(Wire, CarriesATokenOnceToANodeAndOneSumBackForEachGroup) {
 }
 
 BALEEN_ON_ALL_BACKENDS(ExpertExchange);
+BALEEN_ON_BACKENDS(ExpertExchangeInTurns, std::vector<std::string>{"cpu"});
 BALEEN_ON_TUNED_KERNELS(Wire);
 
 }  // namespace

@@ -157,6 +157,9 @@ TEST_P(Faults, ARecordWithAGoodChecksumMustStillMakeSense) {
            {.group_rows = {12}});
   const Site token = trials.site(1, Leg::kDispatch, true);
   check_forgery(trials, token, kMisrouted, "another origin", [](Record& r) { r.seal().origin = 0; });
+  check_forgery(trials, token, kMisrouted, "another home", [](Record& r) { r.seal().home = 0; });
+  check_forgery(trials, token, kMisrouted, "another form",
+                [](Record& r) { r.seal().form = Seal::Form::kPick; });
   check_forgery(trials, token, kDamaged, "a row past the box", [](Record& r) { r.seal().row = 1 << 20; });
   check_forgery(trials, token, kDamaged, "a negative row", [](Record& r) { r.seal().row = -1; });
   check_forgery(trials, token, kDamaged, "no such slot", [](Record& r) { r.route().slots[0] = 32; });
@@ -178,33 +181,47 @@ TEST_P(Faults, ARecordWithAGoodChecksumMustStillMakeSense) {
 
   const Site relay = trials.site(1, Leg::kRelay);
   check_forgery(trials, relay, kMisrouted, "another origin", [](Record& r) { r.seal().origin = 0; });
+  check_forgery(trials, relay, kDamaged, "a row past the tray", [](Record& r) { r.seal().row = 1 << 20; });
+  check_forgery(trials, relay, kDamaged, "no such slice", [](Record& r) { r.seal().slice = 200; });
+  check_forgery(trials, relay, kDamaged, "no pick", [](Record& r) { r.seal().covers = 0; });
   check_forgery(trials, relay, kMisrouted, "a row that was not sent", [](Record& r) { r.seal().row = 7; });
   check_forgery(trials, trials.site(1, Leg::kShare), kMisrouted, "another origin",
                 [](Record& r) { r.seal().origin = 0; });
 }
 
-TEST_P(Faults, AReplyToPaddingIsMisrouted) {
-  Trials trials = open({.layout = {.groups = 2}, .rule = kRule}, {.group_rows = {2}, .padding_period = 2});
-  ClusterRank& holder = trials.ranks.cluster[1];
-  holder.stream.tap = [&](const ExchangeOp& op) {
-    const auto* args = std::get_if<ReplyArgs>(&op.args);
-    if (args == nullptr || args->turn.layer != 0) return;
-    const ExpertPort& port = args->port;
-    Record record{std::vector<std::byte>(port.reply_bytes())};
-    record.seal() = {.stamp = make_stamp(holder.read(args->turn.step, 1)[0], args->turn.index),
-                     .row = 1,
-                     .origin = 1,
-                     .expert = 20,
-                     .covers = 1,
-                     .form = Seal::Form::kPick};
-    record.reseal();
-    holder.write(holder.read(port.trays, 1)[0] + port.place(1, 0, 0) * record.bytes.size(), record.bytes);
+// Rank 1 writes into rank 0's tray, whose row 1 is padding.
+TEST_P(Faults, AReplyThatWasNotAskedForIsBlamedOnItsOrigin) {
+  Trials trials = open({.layout = kTwoByTwo, .rule = kRule}, {.group_rows = {2}, .padding_period = 2});
+  ClusterRank& intruder = trials.ranks.cluster[1];
+  const auto check = [&](Fault::Kind kind, int row, int pick) {
+    intruder.stream.tap = [&](const ExchangeOp& op) {
+      const auto* args = std::get_if<ReplyArgs>(&op.args);
+      if (args == nullptr || args->turn.layer != 0) return;
+      const ExpertPort& port = args->port;
+      Record record{std::vector<std::byte>(port.reply_bytes())};
+      record.seal() = {.stamp = make_stamp(intruder.read(args->turn.step, 1)[0], args->turn.index),
+                       .row = row,
+                       .origin = 1,
+                       .covers = static_cast<uint16_t>(1 << pick),
+                       .form = Seal::Form::kPick};
+      record.reseal();
+      intruder.write(intruder.read(port.trays, 1)[0] + port.place(row, 0, pick) * record.bytes.size(),
+                     record.bytes);
+    };
+    EXPECT_TRUE(trials.judge(trials.run(), {kind, {1, 1}, 0})) << "row " << row << ", pick " << pick;
+    intruder.stream.tap = nullptr;
+    trials.ranks.cluster.restart();
   };
-  EXPECT_TRUE(trials.judge(trials.run(), {kMisrouted, {1, 1}, 0}));
+  check(kMisrouted, 1, 0);
+  ASSERT_GE(trials.batch.picks[0][kRule.picks - 1], ExpertId{16})
+      << "the last pick must be in the other node";
+  for (int pick = 0; pick < kRule.picks; ++pick) {
+    if (trials.batch.picks[0][pick] >= ExpertId{16}) check(kDoubled, 0, pick);
+  }
 }
 
 TEST_P(Faults, ASignalMustFitItsBoxAndItsTurn) {
-  Trials trials = open({.layout = kTwoByTwo, .rule = kRule});
+  Trials trials = open({.layout = kTwoByTwo, .rule = kRule}, {.group_rows = {8}});
   const auto check = [&](Fault::Kind kind, const char* what, void (*change)(Signal&)) {
     trials.ranks.cluster.restart([change](int, const BoxName& name, Signal& signal, std::span<std::byte>) {
       if (name.writer == 3 && name.kind == BoxName::Kind::kDispatch) change(signal);
@@ -366,7 +383,8 @@ TEST_P(Probe, NamesTheModeAndTheRanks) {
               HasSubstr("high-throughput exchange failed: rank 3 got wrong values"));
 }
 
-BALEEN_ON_ALL_BACKENDS(Faults);
+// The reference has the same checks as the CPU.
+BALEEN_ON_TUNED_BACKENDS(Faults);
 BALEEN_ON_ALL_BACKENDS(Probe);
 
 }  // namespace
