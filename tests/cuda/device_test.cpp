@@ -3,7 +3,6 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "backend/cuda/cuda.h"
 #include "backend/cuda/runtime/partition.h"
@@ -127,17 +126,6 @@ TEST_P(Gpu, CallsThatWouldTouchOtherMemoryAreRefused) {
   EXPECT_THAT([&] { backend().pack_matrix(random_weight({DType::kBf16, 8, 40}, 1)); },
               ThrowsMessage<Error>(HasSubstr("multiple of 32")));
   bench.finish();
-}
-
-TEST_P(Gpu, ATokenOutsideTheTableEmbedsAsNan) {
-  const auto table = backend().pack_matrix(random_weight({DType::kBf16, 10, 32}, 1));
-  Workbench bench(backend());
-  const Matrix out = bench.output(2, 32, DType::kF32);
-  bench.stream().fill(out.row(1), std::byte{0}, 32 * sizeof(float));
-  bench.stream().embed({.table = table.get(), .tokens = bench.array(std::vector{9, 10}), .out = out});
-  const HostMatrix rows = bench.read(out);
-  EXPECT_FALSE(std::isnan(rows.at(0, 31)));
-  EXPECT_TRUE(std::isnan(rows.at(1, 31)));
 }
 
 BALEEN_ON_BACKENDS(Gpu, std::vector<std::string>{"cuda"});

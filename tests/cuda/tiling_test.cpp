@@ -136,11 +136,13 @@ TEST(Grouping, TheListOfTilesHoldsAnyLoads) {
     const int unit = 8 << random.below(6);
     int slots = 0;
     for (int& load : loads) slots += load = 1 + unit * random.below(1 + trial % 3);  // one past whole tiles
-    const cuda::Tiling tiling = cuda::grouped_tiling(cuda::Arithmetic::kBf16, experts, slots);
+    const int expected = trial % 2 == 0 ? slots : 1 + random.below(slots);
+    const cuda::Tiling tiling = cuda::grouped_tiling(cuda::Arithmetic::kBf16, experts, slots, expected);
     int needed = 0;
     for (const int load : loads) needed += ceil_div(load, tiling.tile_rows);
     ASSERT_LE(needed, tiling.tiles) << "trial " << trial;
     ASSERT_LE(tiling.tiles, slots) << "trial " << trial;
+    ASSERT_LT(tiling.unlikely, tiling.tiles) << "trial " << trial;
   }
 }
 

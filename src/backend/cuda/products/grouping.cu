@@ -1,9 +1,10 @@
-// A counting sort in one block, with a thread for each expert.
+// A counting sort in one block, with a thread for each expert, and the copy that puts rows in its order.
 
 #include <algorithm>
 
 #include "backend/cuda/products/grouping.h"
 #include "backend/cuda/ptx/barrier.cuh"
+#include "backend/cuda/ptx/convert.cuh"
 #include "backend/cuda/ptx/dependency.cuh"
 
 namespace baleen::cuda {
@@ -11,6 +12,7 @@ namespace {
 
 constexpr int kMaxThreads = kMaxExperts;
 constexpr int kBatch = 4;  // picks that a thread loads together
+constexpr int kCopyThreads = 256;
 
 struct Counts {
   int slots = 0;
@@ -30,13 +32,13 @@ __device__ Counts scan_warp(Counts counts) {
 
 // Calls function(index, expert) for this thread's share of the real picks.
 template <class Function>
-__device__ void for_each_pick(const Grouping& grouping, Function function) {
-  for (int first = threadIdx.x; first < grouping.slots; first += kBatch * blockDim.x) {
+__device__ void for_each_pick(const Grouping& grouping, int count, Function function) {
+  for (int first = threadIdx.x; first < count; first += kBatch * blockDim.x) {
     ExpertId picks[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const int index = first + i * blockDim.x;
-      picks[i] = index < grouping.slots ? grouping.picks[index] : ExpertId::kNone;
+      picks[i] = index < count ? grouping.picks[index] : ExpertId::kNone;
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
@@ -55,7 +57,9 @@ __global__ void __launch_bounds__(kMaxThreads) sort_picks(Grouping grouping) {
   cursors[expert] = 0;
   __syncthreads();
   wait_for_earlier_kernels();
-  for_each_pick(grouping, [&](int /*index*/, int picked) { atomicAdd(&cursors[picked], 1); });
+  const int count = grouping.list.count != nullptr ? *grouping.list.count : grouping.slots;
+  fault_if(count > grouping.slots);
+  for_each_pick(grouping, count, [&](int /*index*/, int picked) { atomicAdd(&cursors[picked], 1); });
   __syncthreads();
 
   const int rows = cursors[expert];
@@ -81,19 +85,74 @@ __global__ void __launch_bounds__(kMaxThreads) sort_picks(Grouping grouping) {
     done += size;
   }
   for (int i = all_tiles + threadIdx.x; i < grouping.tiling.tiles; i += blockDim.x) grouping.tiles[i] = {};
-  for (int i = all_slots + threadIdx.x; i < grouping.slots; i += blockDim.x) grouping.slot_rows[i] = 0;
-  for_each_pick(grouping, [&](int index, int picked) {
+  if (threadIdx.x == 0) *grouping.used = all_slots;
+  const int32_t* sources = grouping.list.sources;
+  for_each_pick(grouping, count, [&](int index, int picked) {
     const int slot = atomicAdd(&cursors[picked], 1);
-    grouping.slot_rows[slot] = index / grouping.picks_per_row;
+    grouping.slot_rows[slot] = sources != nullptr ? sources[index] : index / grouping.picks_per_row;
     grouping.slot_picks[slot] = index;
   });
+}
+
+struct RowCopy {
+  Matrix from;
+  Matrix to;
+};
+
+// By one warp. The views count in units.
+template <class Unit, int kInFlight>
+__device__ __forceinline__ void copy_row(const RowCopy& copy, int from_row, int to_row) {
+  const Unit* from = row_of<Unit>(copy.from, from_row);
+  Unit* to = row_of<Unit>(copy.to, to_row);
+#pragma unroll 1
+  for (int first = threadIdx.x % kWarp; first < copy.to.cols; first += kInFlight * kWarp) {
+    Unit units[kInFlight] = {};
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * kWarp < copy.to.cols) units[i] = from[first + i * kWarp];
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * kWarp < copy.to.cols) to[first + i * kWarp] = units[i];
+    }
+  }
+}
+
+// A warp a slot.
+__global__ void __launch_bounds__(kCopyThreads)
+    copy_to_slots(Grouping grouping, RowCopy rows, RowCopy scales) {
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  const int used = *grouping.used;
+  for (int slot = (blockIdx.x * kCopyThreads + threadIdx.x) / kWarp; slot < used;
+       slot += gridDim.x * kCopyThreads / kWarp) {
+    const int row = grouping.slot_rows[slot];
+    copy_row<uint4, 8>(rows, row, slot);
+    copy_row<float, 2>(scales, row, slot);
+  }
+}
+
+Matrix in_chunks(Matrix view) {
+  const int per_chunk = static_cast<int>(sizeof(uint4) / size_of(view.dtype));
+  view.cols /= per_chunk;
+  view.stride /= per_chunk;
+  return view;
 }
 
 }  // namespace
 
 void group_picks(Queue& queue, const Grouping& grouping) {
-  const int threads = std::min(round_up(std::max(grouping.experts, grouping.slots), kWarp), kMaxThreads);
+  const int slots = likely_slots(grouping.slots, grouping.list.expected);
+  const int threads = std::min(round_up(std::max(grouping.experts, slots), kWarp), kMaxThreads);
   queue.launch("sort_picks", sort_picks, {.grid = 1, .block = threads}, grouping);
+}
+
+void sort_rows(Queue& queue, const Grouping& grouping, const Product& unsorted, const Product& sorted) {
+  const int slots = likely_slots(grouping.slots, grouping.list.expected);
+  queue.launch("copy_to_slots", copy_to_slots,
+               {.grid = ceil_div(slots, kCopyThreads / kWarp), .block = kCopyThreads}, grouping,
+               RowCopy{in_chunks(unsorted.input), in_chunks(sorted.input)},
+               RowCopy{unsorted.scales, sorted.scales});
 }
 
 }  // namespace baleen::cuda

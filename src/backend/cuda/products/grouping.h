@@ -10,14 +10,20 @@ struct Grouping {
   const ExpertId* picks = nullptr;  // [slots]
   int slots = 0;
   int picks_per_row = 0;
+  PickList list;  // its `expected` is set even if it is absent
   int experts = 0;
   Tiling tiling;
 
-  RowTile* tiles = nullptr;      // out [tiling.tiles]
-  int32_t* slot_rows = nullptr;  // out [slots]: the input row; zero in slots that picks of kNone leave unused
-  int32_t* slot_picks = nullptr;  // out [slots]: the index into `picks`
+  RowTile* tiles = nullptr;       // out [tiling.tiles]
+  int32_t* used = nullptr;        // out: how many slots the picks have filled, from the first on
+  int32_t* slot_rows = nullptr;   // out [*used]: the input row
+  int32_t* slot_picks = nullptr;  // out [*used]: the index into `picks`
 };
 
 void group_picks(Queue& queue, const Grouping& grouping);
+
+// Copies each used slot's row, and its scales if it has any, from the input of `unsorted` to that of
+// `sorted`. The next kernel starts only when those before this one have ended.
+void sort_rows(Queue& queue, const Grouping& grouping, const Product& unsorted, const Product& sorted);
 
 }  // namespace baleen::cuda

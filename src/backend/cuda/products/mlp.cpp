@@ -53,12 +53,10 @@ struct ExpertsScratch {
 };
 
 ExpertsScratch carve_experts(Carver& carver, const MlpShape& shape, int slots, bool codes) {
-  const Arithmetic arithmetic = arithmetic_of(shape.dtype, codes ? DType::kFp8 : DType::kBf16);
-  const Tiling tiling = grouped_tiling(arithmetic, shape.count, slots);
   return {.grouping = {.slots = slots,
                        .experts = shape.count,
-                       .tiling = tiling,
                        .tiles = carver.array<RowTile>(slots),  // an upper bound that grows with the rows
+                       .used = carver.array<int32_t>(1),
                        .slot_rows = carver.array<int32_t>(slots),
                        .slot_picks = carver.array<int32_t>(slots)},
           .sorted = carver.operand(slots, shape.hidden, !codes, codes),
@@ -104,7 +102,8 @@ void experts(Queue& queue, const ExpertsArgs& args, bool after_mlp) {
 
   Product gate_up = make_product(weights.gate_up, args.input, inner.values);
   Product down = make_product(weights.down, inner, args.out);
-  if (slots == args.picks_per_row) {
+  const int expected = args.list.present() ? std::clamp(args.list.expected, 1, slots) : slots;
+  if (slots == args.picks_per_row && !args.list.present()) {
     // The picks of a single row are distinct, and so already grouped.
     gate_up.tiling = down.tiling = {Kernel::kNarrow, 1, slots};
     gate_up.picks = down.picks = args.picks;
@@ -112,10 +111,11 @@ void experts(Queue& queue, const ExpertsArgs& args, bool after_mlp) {
   } else {
     grouping.picks = args.picks;
     grouping.picks_per_row = args.picks_per_row;
+    grouping.list = {args.list.sources, args.list.count, expected};
+    grouping.tiling = grouped_tiling(arithmetic_of(gate_up), weights.shape.count, slots, expected);
     group_picks(queue, grouping);
     const Product unsorted = std::exchange(gate_up, make_product(weights.gate_up, sorted, inner.values));
-    gather(queue, {unsorted.input, grouping.slot_rows, gate_up.input});
-    if (sorted.quantized()) gather(queue, {unsorted.scales, grouping.slot_rows, gate_up.scales});
+    sort_rows(queue, grouping, unsorted, gate_up);
     gate_up.tiles_settled = true;
     gate_up.tiling = down.tiling = grouping.tiling;
     gate_up.tiles = down.tiles = grouping.tiles;
@@ -124,7 +124,9 @@ void experts(Queue& queue, const ExpertsArgs& args, bool after_mlp) {
   down.tiles_settled = true;
 
   multiply(queue, gate_up);
-  if (inner.quantized()) quantize(queue, inner);
+  if (inner.quantized())
+    quantize_first(queue, inner, args.list.present() ? grouping.used : nullptr,
+                   likely_slots(slots, expected));
   multiply(queue, down);
 }
 

@@ -3,7 +3,8 @@
 // A block takes one tile and one panel, or a half or quarter panel where there would otherwise be too few
 // blocks; wgmma then also multiplies whatever follows in shared memory, and those sums are dropped. One
 // warpgroup multiplies. One warp streams the rows, and another the weights, starting before earlier kernels
-// have ended. Blocks are small, so that the next kernel's fit beside them.
+// have ended. Blocks are small, so that the next kernel's fit beside them. Where there turn out to be more
+// tiles than were likely, blocks start afresh on the rest.
 
 #include <algorithm>
 
@@ -59,29 +60,53 @@ class NarrowBlock {
         slots_(shared + sizeof(Header)) {}
 
   __device__ void run(const CUtensorMap& input) {
+    if (threadIdx.x == kWarp) prefetch_map(input);
+    set_up_barriers();
+    await_tiles(product_);
+    int index = blockIdx.z;
+    RowTile tile = tile_at(product_, index);
+    if (tile.rows == 0) return wait_for_earlier_kernels();
+    const int warp = uniform(threadIdx.x / kWarp);
+#pragma unroll 1
+    while (true) {
+      if (warp < kWarpgroup / kWarp) {
+        multiply(tile);
+      } else if (warp == kWarpgroup / kWarp) {
+        if (elect_one()) stream_weights(tile);
+      } else {
+        stream_rows(tile, input);
+      }
+
+      index += gridDim.z;
+      if (index >= product_.tiling.tiles) return;
+      __syncwarp();
+      tile = tile_at(product_, index);
+      if (tile.rows == 0) return;
+      retire_barriers();
+      set_up_barriers();
+    }
+  }
+
+ private:
+  __device__ void set_up_barriers() {
     if (threadIdx.x < plan_.stages) {
       header_.full[threadIdx.x].init(S::kScaledInput ? 2 + kWarp : 2);
       if (threadIdx.x == 0) header_.started.init(1);
       header_.empty[threadIdx.x].init(kLoadsFromStages ? kWarpgroup : kWarpgroup / kWarp);
       publish_barriers();
     }
-    if (threadIdx.x == kWarp) prefetch_map(input);
     __syncthreads();
-    await_tiles(product_);
-    const RowTile tile = tile_at(product_, blockIdx.z);
-    const int warp = uniform(threadIdx.x / kWarp);
-    if (tile.rows == 0) {
-      wait_for_earlier_kernels();
-    } else if (warp < kWarpgroup / kWarp) {
-      multiply(tile);
-    } else if (warp == kWarpgroup / kWarp) {
-      if (elect_one()) stream_weights(tile);
-    } else {
-      stream_rows(tile, input);
+  }
+
+  __device__ void retire_barriers() {
+    __syncthreads();
+    if (threadIdx.x < plan_.stages) {
+      header_.full[threadIdx.x].invalidate();
+      if (threadIdx.x == 0) header_.started.invalidate();
+      header_.empty[threadIdx.x].invalidate();
     }
   }
 
- private:
   static __device__ int slice() { return blockIdx.x; }
   static __device__ int panel() { return blockIdx.y; }
   __device__ int slot_bytes() const { return plan_.weight_bytes + kInputBytes; }
@@ -221,7 +246,7 @@ class NarrowBlock {
 };
 
 template <Arithmetic kArithmetic, int kRows>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, kRows <= 16 ? 3 : 2)
     narrow_product(const __grid_constant__ CUtensorMap input, const __grid_constant__ Product product,
                    const __grid_constant__ NarrowPlan plan) {
   extern __shared__ __align__(1024) std::byte shared[];
@@ -234,7 +259,8 @@ constexpr int shared_bytes_for(int sharers) { return (kMaxSharedBytes + 1024) / 
 template <Arithmetic kArithmetic, int kRows>
 void launch(Queue& queue, const Product& product) {
   using S = Step<kArithmetic>;
-  const int whole_blocks = product.weights.panels * product.tiling.tiles;
+  const int tiles = product.tiling.tiles - product.tiling.unlikely;
+  const int whole_blocks = product.weights.panels * tiles;
 
   NarrowPlan plan = {.slices = 1, .steps = product.weights.tiles_per_panel / S::kWeightTiles};
   while (!S::kWidened && plan.slices < kMaxSlices && 2 * plan.slices * whole_blocks <= queue.sm_count()) {
@@ -259,7 +285,7 @@ void launch(Queue& queue, const Product& product) {
 
   queue.launch(
       "narrow_product", narrow_product<kArithmetic, kRows>,
-      {.grid = dim3(plan.slices, product.weights.panels, product.tiling.tiles),
+      {.grid = dim3(plan.slices, product.weights.panels, tiles),
        .block = kThreads,
        .shared_bytes = static_cast<size_t>(fixed_bytes + plan.stages * plan.stage_steps * step_bytes)},
       make_tensor_map(product.input, kRows), product, plan);

@@ -61,13 +61,17 @@ Tiling dense_tiling(const Product& product, int sm_count) {
   return best;
 }
 
-Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots) {
+Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots, int expected) {
   // Tiles have room for well over the mean, as an expert that needs two has its weights read twice.
-  const int mean = ceil_div(slots, experts);
+  const int mean = ceil_div(expected, experts);
   Tiling tiling = {Kernel::kNarrow, narrow_tile_rows(std::min(slots, 4 * mean))};
   if (2 * mean > kMaxNarrowRows) tiling = {Kernel::kWide, mean <= 64 ? 128 : max_wide_rows(arithmetic)};
-  const int busy = std::min(experts, slots);
-  tiling.tiles = busy + (slots - busy) / tiling.tile_rows;
+  const auto most_tiles = [&](int picks) {
+    const int busy = std::min(experts, picks);
+    return busy + (picks - busy) / tiling.tile_rows;
+  };
+  tiling.tiles = most_tiles(slots);
+  tiling.unlikely = tiling.tiles - most_tiles(likely_slots(slots, expected));
   return tiling;
 }
 

@@ -5,6 +5,8 @@
 // Every output is summed by one thread's chain of
 // instructions over ascending K, and K is never split, so no choice made here can change a bit.
 
+#include <algorithm>
+
 #include "backend/cuda/products/weights.h"
 #include "backend/cuda/runtime/queue.h"
 
@@ -26,6 +28,7 @@ struct Tiling {
   Kernel kernel = Kernel::kNarrow;
   int tile_rows = 0;  // the most in one tile
   int tiles = 0;      // for experts, an upper bound
+  int unlikely = 0;   // the last so many of them get no blocks of their own
 };
 
 // What meets what, with FP8 inputs only for FP8 weights.
@@ -75,8 +78,10 @@ inline Arithmetic arithmetic_of(const Product& product) {
 Product make_product(const TiledWeights& weights, const Operand& input, const Matrix& out);
 
 Tiling dense_tiling(const Product& product, int sm_count);
-// For `slots` picks among `experts`.
-Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots);
+// For at most `slots` picks among `experts`, and about `expected`.
+Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots, int expected);
+// How many picks a launch is sized for. Its blocks loop over any more.
+constexpr int likely_slots(int slots, int expected) { return std::min(slots, 2 * expected); }
 
 void multiply_dense(Queue& queue, Product product);
 void multiply(Queue& queue, const Product& product);

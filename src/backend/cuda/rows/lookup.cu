@@ -19,12 +19,12 @@ __global__ void embed_rows(TiledWeights table, int element_bytes, EmbedArgs args
   const int column = 2 * (blockIdx.y * kThreads + threadIdx.x);
   if (column >= args.out.cols) return;
   const TokenId token = args.tokens[row] < 0 ? args.latest_tokens[~args.tokens[row]] : args.tokens[row];
-  float2 pair = unpack_bf16(0xFFFFFFFF);
-  if (static_cast<unsigned>(token) < table.shape.rows) {
+  float2 pair = {};
+  if (const unsigned entry = static_cast<unsigned>(token) - args.first_token; entry < table.shape.rows) {
     const int byte = column * element_bytes;
     pair =
-        load_pair(table.shape.dtype, table.tile(token / kPanelRows, byte / kTileRowBytes) +
-                                         swizzled(token % kPanelRows, byte % kTileRowBytes / 16) + byte % 16);
+        load_pair(table.shape.dtype, table.tile(entry / kPanelRows, byte / kTileRowBytes) +
+                                         swizzled(entry % kPanelRows, byte % kTileRowBytes / 16) + byte % 16);
   }
   *reinterpret_cast<float2*>(row_of<float>(args.out, row) + column) = {pair.x * args.scale,
                                                                        pair.y * args.scale};
@@ -34,8 +34,8 @@ __global__ void embed_rows(TiledWeights table, int element_bytes, EmbedArgs args
 template <class Unit>
 __global__ void gather_rows(GatherArgs args) {
   constexpr int kBatch = 8;
-  wait_for_earlier_kernels();
   let_next_kernel_start();
+  wait_for_earlier_kernels();
   const int row = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
   if (row >= args.out.rows) return;
   const Unit* from = row_of<Unit>(args.input, args.indices[row]);

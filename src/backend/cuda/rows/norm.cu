@@ -83,14 +83,16 @@ __global__ void __launch_bounds__(kMaxThreads) norm_rows(NormArgs args) {
   }
 }
 
-__global__ void quantize_rows(Operand operand) {
+__global__ void quantize_rows(Operand operand, const int32_t* counted) {
   let_next_kernel_start();
   wait_for_earlier_kernels();
-  const int row = blockIdx.x;
+  const int rows = counted != nullptr ? *counted : operand.values.rows;
   const int column = (blockIdx.y * blockDim.x + threadIdx.x) * kOctet;
   const bool inside = column < operand.values.cols;
-  store_codes(operand, row, column,
-              inside ? Octet::from_bf16(bf16_octet(operand.values, row, column)) : Octet{});
+  for (int row = blockIdx.x; row < rows; row += gridDim.x) {
+    store_codes(operand, row, column,
+                inside ? Octet::from_bf16(bf16_octet(operand.values, row, column)) : Octet{});
+  }
 }
 
 int threads_for(int width, int most) { return std::min(round_up(width / kOctet, kWarp), most); }
@@ -103,11 +105,14 @@ void norm(Queue& queue, const NormArgs& args) {
 }
 
 void quantize(Queue& queue, const Operand& operand) {
+  quantize_first(queue, operand, nullptr, operand.values.rows);
+}
+
+void quantize_first(Queue& queue, const Operand& operand, const int32_t* rows, int likely_rows) {
   const int threads = threads_for(operand.values.cols, 256);
-  queue.launch(
-      "quantize_rows", quantize_rows,
-      {.grid = dim3(operand.values.rows, ceil_div(operand.values.cols, threads * kOctet)), .block = threads},
-      operand);
+  queue.launch("quantize_rows", quantize_rows,
+               {.grid = dim3(likely_rows, ceil_div(operand.values.cols, threads * kOctet)), .block = threads},
+               operand, rows);
 }
 
 }  // namespace baleen::cuda

@@ -7,14 +7,14 @@
 
 namespace baleen::cuda {
 
-// A token outside the table gives a row of NaNs.
 void embed(Queue& queue, const EmbedArgs& args);
-// Rows may have any width and any alignment. The next kernel starts only when those before this one have
-// ended.
+// Rows may have any width and any alignment.
 void gather(Queue& queue, const GatherArgs& args);
 
 void norm(Queue& queue, const NormArgs& args);
 void quantize(Queue& queue, const Operand& operand);
+// Only the first `*rows`, a number on the device that is unlikely to be over `likely_rows`.
+void quantize_first(Queue& queue, const Operand& operand, const int32_t* rows, int likely_rows);
 
 void route(Queue& queue, const RouteArgs& args);
 void combine(Queue& queue, const CombineArgs& args);
