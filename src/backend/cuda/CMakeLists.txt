@@ -22,4 +22,5 @@ target_compile_options(baleen_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
 
 include(attention/sources.cmake OPTIONAL)
+include(exchange/sources.cmake)
 include(sampling/sources.cmake OPTIONAL)

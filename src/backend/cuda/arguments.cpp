@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "core/error.h"
+#include "ops/exchange.h"
 
 namespace baleen::cuda {
 namespace {
@@ -33,6 +34,16 @@ void check_operand(std::string_view what, const Operand& operand, int rows, int 
   check_view(what, operand.scales, DType::kF32, rows, ceil_div(cols, kFp8Block), sizeof(float));
 }
 
+// Rows that travel between ranks have codes or values, and need not have both.
+void check_travelling(std::string_view what, const Operand& operand, int rows, int cols) {
+  if (!operand.quantized()) return check_view(what, operand.values, kActivation, rows, cols);
+  require(cols % 16 == 0, "the width of {} should be a multiple of 16 in FP8 but is {}", what, cols);
+  check_view(what, operand.codes, DType::kFp8, rows, cols);
+  check_view(what, operand.scales, DType::kF32, rows, ceil_div(cols, kFp8Block), sizeof(float));
+}
+
+int rows_of(const Operand& operand) { return operand.quantized() ? operand.codes.rows : operand.values.rows; }
+
 void check_picks(int picks_per_row) {
   require(picks_per_row >= 1 && picks_per_row <= kMaxPicks, "a row can pick 1 to {} experts, not {}",
           kMaxPicks, picks_per_row);
@@ -50,6 +61,80 @@ void check_step(const RowLayout& layout, const PagedCache& cache, int rows) {
 }
 
 DType f32_or_activation(const Matrix& view) { return view.dtype == DType::kF32 ? DType::kF32 : kActivation; }
+
+void check_port(const ExpertPort& port, int rows) {
+  require(port.dtype == kActivation, "rows between ranks should be {} but are {}", name_of(kActivation),
+          name_of(port.dtype));
+  check_width("a row between ranks", port.hidden);
+  check_picks(port.picks);
+  require(rows <= port.rows, "an exchange of {} rows does not fit boxes of {}", rows, port.rows);
+}
+
+void check_boxes(int count) {
+  require(count <= Layout::kMaxRanks, "a turn can have up to {} boxes, not {}", Layout::kMaxRanks, count);
+}
+
+// A round's last visit may run past its end, which only the caller can know.
+void check_round(std::string_view what, const Round& round, int rows) {
+  require(rows >= round.picks, "{} should have a row for each of {} picks but has {}", what, round.picks,
+          rows);
+}
+
+void check_shared_rows(std::string_view what, const Matrix& rows) {
+  if (rows.rows > 0) check_view(what, rows, f32_or_activation(rows), rows.rows, rows.cols);
+}
+
+void check_exchange(const SignalArgs& args) { check_boxes(args.box_count); }
+void check_exchange(const AwaitArgs& args) { check_boxes(args.box_count); }
+void check_exchange(const SurveyArgs& args) { check_port(args.port, args.most_rows); }
+void check_exchange(const RelayArgs& args) { check_port(args.port, args.most_rows); }
+
+void check_exchange(const DispatchArgs& args) {
+  const int rows = args.routing.rows;
+  check_port(args.port, rows);
+  if (rows > 0) check_travelling("dispatch's input", args.input, rows, args.port.hidden);
+}
+
+void check_exchange(const CollectArgs& args) {
+  check_port(args.port, 0);
+  check_round("collect's output", args.round, rows_of(args.out));
+  if (args.round.picks > 0)
+    check_travelling("collect's output", args.out, rows_of(args.out), args.port.hidden);
+}
+
+void check_exchange(const ReplyArgs& args) {
+  check_port(args.port, 0);
+  check_round("reply's input", args.round, args.outputs.rows);
+  if (args.round.picks > 0)
+    check_view("reply's input", args.outputs, kActivation, args.outputs.rows, args.port.hidden);
+}
+
+void check_exchange(const SettleArgs& args) {
+  const int rows = args.routing.rows;
+  check_port(args.port, rows);
+  if (rows == 0) return;
+  check_view("settle's output", args.out, kActivation, rows, args.port.hidden);
+  if (args.shared.present())
+    check_view("the shared expert's output", args.shared, kActivation, rows, args.port.hidden);
+}
+
+void check_exchange(const ShareArgs& args) {
+  check_shared_rows("share's input", args.rows);
+  require(args.rows.cols <= args.record_cols, "a row of {} does not fit a record of {}", args.rows.cols,
+          args.record_cols);
+}
+
+void check_exchange(const MergeArgs& args) {
+  using enum MergeArgs::Kind;
+  check_boxes(args.members);
+  check_shared_rows("merge's output", args.out);
+  if (args.kind == kColumns) check_width("a member's columns", args.part);
+  require(args.kind == kSum ? args.first_row + args.out.rows <= args.rows : args.out.rows == args.rows,
+          "cannot merge {} rows, from row {} on, out of {}", args.out.rows, args.first_row, args.rows);
+  const int parted = args.kind == kSum ? 0 : args.kind == kRows ? args.rows : args.out.cols;
+  require(parted <= args.members * args.part, "{} parts of {} do not cover {}", args.members, args.part,
+          parted);
+}
 
 }  // namespace
 
@@ -98,10 +183,17 @@ void check_arguments(const RouteArgs& args) {
 
 void check_arguments(const ExpertsArgs& args) {
   check_picks(args.picks_per_row);
-  const int rows = args.input.values.rows;
-  check_operand("the experts' input", args.input, rows, args.weights->shape.hidden);
-  check_view("the experts' output", args.out, kActivation, rows * args.picks_per_row,
-             args.weights->shape.hidden);
+  const MlpShape& shape = args.weights->shape;
+  if (!args.list.present()) {
+    const int rows = args.input.values.rows;
+    check_operand("the experts' input", args.input, rows, shape.hidden);
+    return check_view("the experts' output", args.out, kActivation, rows * args.picks_per_row, shape.hidden);
+  }
+  require(args.picks_per_row == 1 && args.list.count != nullptr,
+          "a list of picks should have a count, and one pick a row, not {}", args.picks_per_row);
+  const Operand used = shape.dtype == DType::kFp8 ? args.input : Operand{args.input.values};
+  check_travelling("the experts' input", used, rows_of(used), shape.hidden);
+  check_view("the experts' output", args.out, kActivation, args.out.rows, shape.hidden);
 }
 
 void check_arguments(const CombineArgs& args) {
@@ -138,6 +230,10 @@ void check_arguments(const SampleArgs& args) {
   check_view("the logits", args.logits, DType::kF32, args.logits.rows, args.logits.cols);
   require(args.logits.cols > kMaxTopLogprobs, "a vocabulary should have more than {} tokens but has {}",
           kMaxTopLogprobs, args.logits.cols);
+}
+
+void check_arguments(const ExchangeOp& op) {
+  std::visit([](const auto& args) { check_exchange(args); }, op.args);
 }
 
 }  // namespace baleen::cuda

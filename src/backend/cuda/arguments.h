@@ -3,9 +3,7 @@
 // What the kernels assume of their arguments. A call that breaks it throws Error, where it would otherwise
 // touch memory that is not its own.
 
-#include "ops/attention.h"
-#include "ops/moe.h"
-#include "ops/sampling.h"
+#include "ops/stream.h"
 
 namespace baleen::cuda {
 
@@ -21,5 +19,6 @@ void check_arguments(const CombineArgs& args);
 void check_arguments(const LatentAttentionArgs& args);
 void check_arguments(const GroupedAttentionArgs& args);
 void check_arguments(const SampleArgs& args);
+void check_arguments(const ExchangeOp& op);
 
 }  // namespace baleen::cuda

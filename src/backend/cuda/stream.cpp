@@ -4,6 +4,7 @@
 
 #include "backend/cuda/arguments.h"
 #include "backend/cuda/attention/attention.h"
+#include "backend/cuda/exchange/exchange.h"
 #include "backend/cuda/products/linear.h"
 #include "backend/cuda/products/mlp.h"
 #include "backend/cuda/rows/rows.h"
@@ -62,7 +63,7 @@ class CudaStream final : public Stream {
     run(cuda::grouped_attention, args, args.out);
   }
   void sample(const SampleArgs& args) override { run(cuda::sample, args, args.logits); }
-  void exchange(const ExchangeOp& /*op*/) override { fail("the CUDA back end has no exchange"); }
+  void exchange(const ExchangeOp& op) override { cuda::exchange(queue(), op); }
 
   void upload(void* device, const void* host, size_t bytes) override {
     if (bytes == 0) return;
