@@ -4,3 +4,9 @@ baleen_library(bench
           verify_report.cpp
   PUBLIC baleen_engine
   PRIVATE nlohmann_json::nlohmann_json)
+
+baleen_library(exchange_bench
+  SOURCES exchange_bench.cpp exchange_report.cpp exchange_rig.cpp
+  PUBLIC baleen_ops
+  PRIVATE baleen_exchange nlohmann_json::nlohmann_json)
+target_link_libraries(baleen_bench PUBLIC baleen_exchange_bench)

@@ -2,43 +2,12 @@
 
 // A back end and a stream that pass everything on, for tests that change one part of another's behaviour.
 
-#include <memory>
-#include <utility>
-
 #include "ops/forwarding_backend.h"
+#include "ops/forwarding_stream.h"
 
 namespace baleen::test {
 
 using baleen::ForwardingBackend;
-
-class ForwardingStream : public Stream {
- public:
-  explicit ForwardingStream(std::unique_ptr<Stream> inner) : inner_(std::move(inner)) {}
-
-  void embed(const EmbedArgs& args) override { inner_->embed(args); }
-  void norm(const NormArgs& args) override { inner_->norm(args); }
-  void quantize(const Operand& operand) override { inner_->quantize(operand); }
-  void linear(const LinearArgs& args) override { inner_->linear(args); }
-  void gather(const GatherArgs& args) override { inner_->gather(args); }
-  void mlp(const MlpArgs& args) override { inner_->mlp(args); }
-  void route(const RouteArgs& args) override { inner_->route(args); }
-  void experts(const ExpertsArgs& args) override { inner_->experts(args); }
-  void combine(const CombineArgs& args) override { inner_->combine(args); }
-  void latent_attention(const LatentAttentionArgs& args) override { inner_->latent_attention(args); }
-  void grouped_attention(const GroupedAttentionArgs& args) override { inner_->grouped_attention(args); }
-  void sample(const SampleArgs& args) override { inner_->sample(args); }
-  void exchange(const ExchangeOp& op) override { inner_->exchange(op); }
-  void upload(void* to, const void* from, size_t bytes) override { inner_->upload(to, from, bytes); }
-  void download(void* to, const void* from, size_t bytes) override { inner_->download(to, from, bytes); }
-  void fill(void* to, std::byte value, size_t bytes) override { inner_->fill(to, value, bytes); }
-  std::unique_ptr<Event> record() override { return inner_->record(); }
-  std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {
-    return inner_->capture(enqueue);
-  }
-  void replay(const Graph& graph) override { inner_->replay(graph); }
-
- protected:
-  std::unique_ptr<Stream> inner_;
-};
+using baleen::ForwardingStream;
 
 }  // namespace baleen::test

@@ -1,0 +1,1 @@
+baleen_test(bench SOURCES exchange_bench_test.cpp LINKS baleen_exchange_bench baleen_test_support)
