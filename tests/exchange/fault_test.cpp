@@ -189,7 +189,7 @@ TEST_P(Faults, ARecordWithAGoodChecksumMustStillMakeSense) {
                 [](Record& r) { r.seal().origin = 0; });
 }
 
-// Rank 1 writes into rank 0's tray, whose row 1 is padding.
+// Rank 0's row 1 is padding. Rank 1 writes into its tray, and rank 2 relays to it.
 TEST_P(Faults, AReplyThatWasNotAskedForIsBlamedOnItsOrigin) {
   Trials trials = open({.layout = kTwoByTwo, .rule = kRule}, {.group_rows = {2}, .padding_period = 2});
   ClusterRank& intruder = trials.ranks.cluster[1];
@@ -218,6 +218,11 @@ TEST_P(Faults, AReplyThatWasNotAskedForIsBlamedOnItsOrigin) {
   for (int pick = 0; pick < kRule.picks; ++pick) {
     if (trials.batch.picks[0][pick] >= ExpertId{16}) check(kDoubled, 0, pick);
   }
+
+  ASSERT_LT(trials.batch.picks[0][0], ExpertId{16}) << "the first pick must be in the home's node";
+  const Site relay = trials.site(2, Leg::kRelay);
+  check_forgery(trials, relay, kMisrouted, "a row of padding", [](Record& r) { r.seal().row = 1; });
+  check_forgery(trials, relay, kMisrouted, "another node's pick", [](Record& r) { r.seal().covers = 1; });
 }
 
 TEST_P(Faults, ASignalMustFitItsBoxAndItsTurn) {
