@@ -129,6 +129,7 @@ TEST_P(Experts, APickListGivesTheBitsOfTheSamePicksInRows) {
   for (const auto& [dtype, count, guess] : {std::tuple{DType::kBf16, kRoom, 1},
                                             {DType::kBf16, 0, 8},
                                             {DType::kFp8, kManyRows, kRoom},
+                                            {DType::kFp8, kRoom, 3},
                                             {DType::kFp8, 9, 9}}) {
     SCOPED_TRACE(fmt::format("{} picks in {}", count, name_of(dtype)));
     const MlpShape shape{dtype, 5, input.cols, 160};
