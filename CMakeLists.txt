@@ -4,6 +4,7 @@ project(baleen VERSION 0.1.0 LANGUAGES CXX)
 option(BALEEN_CUDA "Build the CUDA back end (sm_90a)" OFF)
 option(BALEEN_TESTS "Build the tests" ON)
 option(BALEEN_SANITIZE "Build with ASan and UBSan, and build the fuzzers (needs clang)" OFF)
+option(BALEEN_SANITIZE_THREADS "Build with TSan" OFF)
 
 include(cmake/settings.cmake)
 include(cmake/targets.cmake)

@@ -18,6 +18,12 @@ if(BALEEN_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+if(BALEEN_SANITIZE_THREADS)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
+  add_compile_options(-fsanitize=thread)
+  add_link_options(-fsanitize=thread)
+endif()
+
 if(BALEEN_CUDA)
   set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
   set(CMAKE_CUDA_ARCHITECTURES 90a-real)
