@@ -38,7 +38,7 @@ int longest_answer(const Plan& plan, const OverlapBenchOptions& options) {
   return static_cast<int>(std::min<int64_t>(tokens, plan.max_model_len)) - options.prompt_tokens;
 }
 
-// A full batch in every group, which decodes for as long as this lives.
+// A full batch in every group, which decodes until it is ended.
 class Decoding {
  public:
   Decoding(Engine& engine, std::vector<Request> requests) : engine_(engine) {
@@ -143,9 +143,10 @@ class Bench {
     return all;
   }
 
-  // Each prompt fills a step, so one group's answers mark the steps' ends.
+  // Each prompt fills a step, so one group's answers come a step apart. The last may come sooner, since the
+  // host has no next step to launch first.
   Measurement time_prefill() {
-    const int steps = options_.prefill_steps + 1;
+    const int steps = options_.prefill_steps + 2;
     const StepCounts before = engine_.stats().step_kinds;
     const double bytes = expert_bytes(engine_);
     std::vector<Clock::time_point> times;
@@ -154,6 +155,7 @@ class Bench {
     }
     require(std::ssize(times) == steps, "group 0 got {} prompts, and its share is {}", times.size(), steps);
     std::ranges::sort(times);
+    times.pop_back();
     return {median_interval(times), (expert_bytes(engine_) - bytes) / steps, steps_since(before, engine_)};
   }
 

@@ -15,8 +15,7 @@ namespace {
 Backends open_cpu_backends(const ModelOptions& options, int ranks, const Log& log) {
   if (options.ranks_per_gpu) log.info("--ranks-per-gpu has no effect here: the ranks are on the CPU");
   const int threads = options.threads > 0 ? options.threads : cpu::usable_processors();
-  if (threads < ranks)
-    log.info("Each of {} ranks gets one thread, which is more than {} in all", ranks, threads);
+  if (threads < ranks) log.info("Using {} threads and not {}, since each rank needs one", ranks, threads);
   Backends backends;
   for (int i = 0; i < ranks; ++i) {
     backends.push_back(make_cpu_backend(std::max(1, even_part(threads, ranks, i).count)));

@@ -92,7 +92,7 @@ void run_bench_overlap(Settings settings, const Log& log) {
     result = bench_overlap(
         engine, model.config, [&](const LinkDelay& delay) { nodes->set_delay(delay); }, settings.overlap);
   } catch (const Error&) {
-    std::ignore = nodes.release();  // see PreparedModel::abandon
+    std::ignore = nodes.release();  // as in with_engine
     throw;
   }
   result.device = device.name;

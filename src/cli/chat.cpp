@@ -33,14 +33,10 @@ void run_chat(Settings settings, const Log& /*log*/) {
   PreparedModel prepared = prepare_model(settings.model, settings.text, *log);
   require(!prepared.prompt_encoder->chat_template().empty(),
           "{} has no chat template; give one with --chat-template", prepared.name);
-  std::unique_ptr<Engine> engine = load_engine(prepared, *log);
-  log.reset();
-  try {
-    chat_with(make_local_responder(served_model(prepared, *engine), settings.chat), settings.chat);
-  } catch (const Error&) {
-    if (engine->stats().failure) prepared.abandon(std::move(engine));
-    throw;
-  }
+  with_engine(prepared, *log, [&](Engine& engine) {
+    log.reset();
+    chat_with(make_local_responder(served_model(prepared, engine), settings.chat), settings.chat);
+  });
 }
 
 }  // namespace baleen

@@ -145,14 +145,6 @@ Node PreparedModel::node() const {
   return node;
 }
 
-void PreparedModel::abandon(std::unique_ptr<Engine> engine) {
-  // The network is never closed either, so this is its time to tell the other nodes why.
-  if (network) std::this_thread::sleep_for(std::chrono::milliseconds(500));
-  std::ignore = engine.release();
-  std::ignore = network.release();
-  for (auto& backend : backends) std::ignore = backend.release();
-}
-
 PreparedModel prepare_model(const ModelOptions& options, const TextOptions& text, const Log& log,
                             const BackendOpener& open) {
   PreparedModel model;
@@ -186,6 +178,20 @@ std::unique_ptr<Engine> load_engine(const PreparedModel& model, const Log& log) 
              engine->plan().cache_tokens(), engine->plan().max_model_len);
   }
   return engine;
+}
+
+void with_engine(PreparedModel& model, const Log& log, const std::function<void(Engine&)>& work) {
+  std::unique_ptr<Engine> engine;
+  try {
+    engine = load_engine(model, log);
+    work(*engine);
+  } catch (const std::exception&) {
+    // The network is never closed either, so this is its time to tell the other nodes why.
+    if (model.network) std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    std::ignore = engine.release();
+    std::ignore = std::make_unique<PreparedModel>(std::move(model)).release();
+    throw;
+  }
 }
 
 ServedModel served_model(const PreparedModel& model, Service& service) {

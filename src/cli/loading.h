@@ -77,9 +77,6 @@ struct PreparedModel : ModelFiles {
   // Opens the back ends of this node's ranks.
   void open(const ModelOptions& options, const Log& log, const BackendOpener& opener);
   Node node() const;
-  // After a failure a rank's thread may be stuck for good, and waiting for it would keep the process from
-  // exiting. This gives up the engine and all that it uses.
-  void abandon(std::unique_ptr<Engine> engine);
 };
 
 // Reads the model, logs its plan and meets the other nodes.
@@ -90,6 +87,10 @@ void log_plan(const ModelOptions& options, const ModelConfig& config, const Devi
 
 // The engine must be destroyed before `model`.
 std::unique_ptr<Engine> load_engine(const PreparedModel& model, const Log& log);
+
+// Loads the engine for the time of `work`. After a failure a rank's thread may be stuck for good, and waiting
+// for it would keep the process from exiting. So if either throws, the engine and the model are never freed.
+void with_engine(PreparedModel& model, const Log& log, const std::function<void(Engine&)>& work);
 
 // The result refers to both arguments.
 ServedModel served_model(const PreparedModel& model, Service& service);

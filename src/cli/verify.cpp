@@ -23,16 +23,13 @@ ModelOptions reference_options(ModelOptions options, const Layout& layout) {
 }
 
 // Node 0 does `work`, and the others follow it.
-void with_engine(PreparedModel& model, int node, const Log& log, const std::function<void(Engine&)>& work) {
-  std::unique_ptr<Engine> engine = load_engine(model, log);
-  try {
-    if (node == 0) return work(*engine);
-    while (!engine->wait(std::chrono::seconds(1))) {
+void lead_or_follow(PreparedModel& model, int node, const Log& log,
+                    const std::function<void(Engine&)>& work) {
+  with_engine(model, log, [&](Engine& engine) {
+    if (node == 0) return work(engine);
+    while (!engine.wait(std::chrono::seconds(1))) {
     }
-  } catch (const Error&) {
-    model.abandon(std::move(engine));
-    throw;
-  }
+  });
 }
 
 // Returns the plan's steps, and frees all that it took.
@@ -53,7 +50,7 @@ StepPlan run_reference(const ModelOptions& options, const PreparedModel& model, 
   }
   log.info("Reference: {}", describe_layout(reference.plan.steps));
   if (layout.nodes > 1) reference.network = meet_nodes(options, reference, log);
-  with_engine(reference, options.node.index, log, work);
+  lead_or_follow(reference, options.node.index, log, work);
   return reference.plan.steps;
 }
 
@@ -102,7 +99,7 @@ void verify(ModelOptions options, const Log& log, const BackendOpener& open,
   }
 
   Verdict verdict;
-  with_engine(model, node, log, [&](Engine& engine) {
+  lead_or_follow(model, node, log, [&](Engine& engine) {
     runs.served = run_trial(engine, trial, false);
     runs.traced = run_trial(engine, trial, true);
     verdict = judge(steps, reference, trial, runs);
