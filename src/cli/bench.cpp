@@ -16,4 +16,13 @@ void run_bench_model(Settings settings, const Log& log) {
   print_report(result, settings);
 }
 
+void run_bench_exchange(Settings settings, const Log& /*log*/) {
+  ModelOptions& options = settings.model;
+  options.ranks_per_gpu = options.ranks_per_gpu.value_or(Layout::kMaxRanks);
+  // The report names the device, and each case would log the same.
+  const Log quiet({.level = LogLevel::kWarning, .json = settings.log.json});
+  const auto open = [&](int ranks) { return open_backends(options, {0, ranks}, quiet); };
+  print_report(bench_exchange(open, settings.exchange), settings);
+}
+
 }  // namespace baleen

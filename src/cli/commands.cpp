@@ -73,6 +73,11 @@ std::vector<Command> all_commands() {
        with_model_flags({verify_flags()}), run_verify},
       {"bench model", "Time prefill and decode beside the device's bound",
        with_model_flags({model_bench_flags()}), run_bench_model},
+      {"bench exchange",
+       "Time dispatch and combine by mode, width and tokens",
+       {exchange_bench_flags(), general_flags()},
+       run_bench_exchange,
+       false},
       {"bench overlap", "Time dual-batch overlap between nodes that a slow link joins",
        with_model_flags({overlap_bench_flags()}), run_bench_overlap},
   };

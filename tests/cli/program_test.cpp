@@ -288,6 +288,17 @@ TEST_F(Program, NodesThatDifferBothSayHow) {
   }
 }
 
+TEST_F(Program, BenchesTheExchange) {
+  expect_failure("bench exchange a/b", 2, "takes no MODEL");
+  const Outcome outcome = run(
+      "bench exchange --device cpu --modes low_latency --ranks 2 4 --nodes 2 --tokens 3 --hidden-size 128 "
+      "--repeats 1 --json");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const auto cases = nlohmann::json::parse(outcome.out)["cases"];
+  ASSERT_EQ(cases.size(), 2U);
+  EXPECT_EQ(cases[1]["ranks"], 4);
+}
+
 TEST_F(Program, BenchesOverlap) {
   const std::string bench =
       "bench overlap " + moe_flags() +

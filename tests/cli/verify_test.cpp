@@ -116,9 +116,9 @@ TEST_F(Verify, ReachesEveryGroupAndKindOfStep) {
 
 TEST_F(Verify, SaysWhatItCouldNotReach) {
   ModelOptions given = options({.groups = 2});
-  given.engine.dual_batch_prefill_rows = 1000;
+  given.engine.dual_batch_decode_rows = given.engine.dual_batch_prefill_rows = 1000;
   run(given);
-  EXPECT_THAT(verdict_.unreached, ElementsAre("split high-throughput steps"));
+  EXPECT_THAT(verdict_.unreached, ElementsAre("split low-latency steps", "split high-throughput steps"));
 }
 
 TEST_F(Verify, NamesTheLayerAndRankOfAFault) {
