@@ -136,11 +136,11 @@ struct Links::Bundle {
 
 std::shared_ptr<DeviceLink> Links::open(DeviceMemory& memory, const LinkMeeting& meeting) {
   require_prepared_for_waiting_kernels();
+  std::unique_ptr<DeviceLink> link = connect(memory, meeting);
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<Bundle> bundle = bundle_.lock();
   if (!bundle) bundle_ = bundle = std::make_shared<Bundle>();
-  DeviceLink* link = bundle->links.emplace_back(connect(memory, meeting)).get();
-  return {std::move(bundle), link};
+  return {bundle, bundle->links.emplace_back(std::move(link)).get()};
 }
 
 }  // namespace baleen::cuda
