@@ -23,14 +23,6 @@ class PretendedNodes {
     }
   }
 
-  // Node 0 stops the others.
-  ~PretendedNodes() {
-    for (std::unique_ptr<Engine>& engine : engines_) {
-      if (engine != nullptr && &engine != &engines_.front()) engine->wait(std::chrono::seconds(10));
-      engine.reset();
-    }
-  }
-
   const Node& first() const { return nodes_.front(); }
 
   Engine& start(const ModelFiles& model, const Plan& plan) {
@@ -41,6 +33,14 @@ class PretendedNodes {
     }
     for (auto& start : starts) engines_.push_back(start.get());
     return *engines_.front();
+  }
+
+  // Node 0 stops the others.
+  void stop() {
+    engines_.front().reset();
+    for (size_t node = 1; node < engines_.size(); ++node) {
+      require(engines_[node]->wait(std::chrono::seconds(60)), "node {} has not stopped", node);
+    }
   }
 
   void set_delay(const LinkDelay& delay) {
@@ -91,12 +91,13 @@ void run_bench_overlap(Settings settings, const Log& log) {
     log.info("Loaded; comparing bits, and then timing");
     result = bench_overlap(
         engine, model.config, [&](const LinkDelay& delay) { nodes->set_delay(delay); }, settings.overlap);
-  } catch (const Error&) {
+    result.device = device.name;
+    print_report(result, settings);
+    nodes->stop();
+  } catch (const std::exception&) {
     std::ignore = nodes.release();  // as in with_engine
     throw;
   }
-  result.device = device.name;
-  print_report(result, settings);
   if (!result.differences.empty()) {
     const AnswerDifference& first = result.differences.front();
     fail("overlap changed the bits: in request {}, {}", first.request, first.what);

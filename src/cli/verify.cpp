@@ -17,8 +17,6 @@ ModelOptions reference_options(ModelOptions options, const Layout& layout) {
   engine.exchange_mode.reset();
   engine.dual_batch = false;
   engine.graphs = false;
-  // The layout's own network stays open meanwhile.
-  options.node.port += options.node.port < UINT16_MAX ? 1 : -1;
   return options;
 }
 
