@@ -20,6 +20,10 @@ std::chrono::steady_clock::time_point after(double seconds) {
                             std::chrono::duration<double>(std::min(seconds, kLongestSeconds)));
 }
 
+bool is_unmet_wait(const Fault& fault) {
+  return fault.kind == Fault::Kind::kSilent || fault.kind == Fault::Kind::kStopped;
+}
+
 std::vector<int> list_of(Range ranks) {
   std::vector<int> list;
   for (int rank = ranks.first; rank < ranks.end(); ++rank) list.push_back(rank);
@@ -75,16 +79,19 @@ void Watch::leave(int rank) {
 void Watch::report(int rank, const std::exception& error) {
   if (dynamic_cast<const Interrupted*>(&error) != nullptr) return;
   const auto* exchange = dynamic_cast<const ExchangeError*>(&error);
-  if (exchange == nullptr)
-    return fail(layout_.ranks() == 1 ? error.what() : fmt::format("rank {}: {}", rank, error.what()));
-  Fault fault = exchange->fault();
-  if (fault.kind != Fault::Kind::kSilent && fault.kind != Fault::Kind::kStopped) return fail(error.what());
-
-  // This is told only if no cause turns up, and then it was a deadline that stopped the wait.
-  fault.kind = Fault::Kind::kSilent;
   const std::lock_guard lock(mutex_);
-  if (!unmet_wait_) unmet_wait_ = ExchangeError(fault).what();
-  if (!symptom_) symptom_ = unmet_wait_;
+  if (exchange == nullptr) {
+    // During a roll call it may be only how a back end ends a wait, and must not hide a silent rank.
+    std::optional<std::string>& place = symptom_ && !cause_ ? late_error_ : cause_;
+    if (!place) place = layout_.ranks() == 1 ? error.what() : fmt::format("rank {}: {}", rank, error.what());
+  } else if (Fault fault = exchange->fault(); is_unmet_wait(fault)) {
+    // This is told only if no cause turns up, and then it was a deadline that stopped the wait.
+    fault.kind = Fault::Kind::kSilent;
+    if (!unmet_wait_) unmet_wait_ = ExchangeError(fault).what();
+    if (!symptom_) symptom_ = unmet_wait_;
+  } else if (!cause_) {
+    cause_ = error.what();
+  }
   changed_.notify_all();
 }
 
@@ -119,7 +126,7 @@ void Watch::hear(int from, ByteReader& message) {
   if (notice == Notice::kRollCall && !symptom_) symptom_ = text;
   if (notice == Notice::kRoll) {
     nodes_[from].silent = std::move(ranks);
-    if (!unmet_wait_ && !text.empty()) unmet_wait_ = text;
+    if (!late_error_ && !text.empty()) late_error_ = text;
   }
   changed_.notify_all();
 }
@@ -182,7 +189,7 @@ void Watch::call_roll(Lock& lock) {
   changed_.wait_until(lock, start + kRollCallTime, [&] { return cause_ || ranks_present().empty(); });
   if (cause_) return;
   nodes_[channel_.node()].silent = ranks_present();
-  tell_others(Notice::kRoll, unmet_wait_.value_or(""), ranks_present());
+  tell_others(Notice::kRoll, late_error_.value_or(""), ranks_present());
   changed_.wait_until(lock, start + 2 * kRollCallTime, [&] {
     return cause_ || std::ranges::all_of(nodes_, [](const Peer& node) { return node.silent || node.done; });
   });
@@ -196,7 +203,7 @@ std::string Watch::verdict() const {
     std::ranges::copy(nodes_[node].silent.value_or(list_of(layout_.node_ranks(node))),
                       std::back_inserter(silent));
   }
-  if (silent.empty()) return unmet_wait_.value_or(*symptom_);
+  if (silent.empty()) return late_error_.value_or(unmet_wait_.value_or(*symptom_));
   return fmt::format("{} {} not responded for {} s (--watchdog-timeout)", describe_ranks(silent),
                      silent.size() == 1 ? "has" : "have", limit_seconds_.value_or(0));
 }

@@ -87,8 +87,10 @@ class Watch {
   std::vector<Turn> turns_;
   std::vector<Peer> nodes_;
   Clock::time_point next_look_ = kNever;
-  std::optional<std::string> symptom_;
-  std::optional<std::string> unmet_wait_;  // a better symptom: whom some device was waiting for
+  // If every rank answers the roll call, the last of these three that there is becomes the cause.
+  std::optional<std::string> symptom_;     // what started it
+  std::optional<std::string> unmet_wait_;  // whom a device was waiting for
+  std::optional<std::string> late_error_;  // what a rank threw meanwhile
   std::optional<std::string> cause_;
   bool ended_ = false;
 
