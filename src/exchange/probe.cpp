@@ -4,6 +4,7 @@
 #include "exchange/probe.h"
 
 #include <algorithm>
+#include <cstring>
 #include <functional>
 #include <string>
 #include <vector>
@@ -111,9 +112,10 @@ class Probe {
     stream_.synchronize();
   }
   void write(const Matrix& matrix, const Values& values) {
-    for (int r = 0; r < matrix.rows; ++r) upload(matrix.row<std::byte>(r), stored(matrix, r, values));
+    upload(matrix.row<std::byte>(0), stored(matrix, values));
   }
-  static std::vector<std::byte> stored(const Matrix& matrix, int row, const Values& values);
+  // Whole rows, with zeros between them, so that a matrix takes one copy.
+  static std::vector<std::byte> stored(const Matrix& matrix, const Values& values);
   // `senders` describes the ranks that a row's values come from.
   void compare(const Matrix& matrix, const Values& expected,
                const std::function<std::string(int row)>& senders);
@@ -132,23 +134,26 @@ class Probe {
   std::string failure_;
 };
 
-std::vector<std::byte> Probe::stored(const Matrix& matrix, int row, const Values& values) {
-  std::vector<float> wide(matrix.cols);
-  for (int c = 0; c < matrix.cols; ++c) wide[c] = values(row, c);
-  std::vector<std::byte> bytes(matrix.cols * size_of(matrix.dtype));
+std::vector<std::byte> Probe::stored(const Matrix& matrix, const Values& values) {
+  std::vector<float> wide(static_cast<size_t>(matrix.rows) * matrix.stride);
+  for (int r = 0; r < matrix.rows; ++r) {
+    for (int c = 0; c < matrix.cols; ++c) wide[r * matrix.stride + c] = values(r, c);
+  }
+  std::vector<std::byte> bytes(wide.size() * size_of(matrix.dtype));
   narrow(matrix.dtype, wide.data(), bytes.data(), wide.size());
   return bytes;
 }
 
 void Probe::compare(const Matrix& matrix, const Values& expected,
                     const std::function<std::string(int row)>& senders) {
-  std::vector<std::byte> got(matrix.cols * size_of(matrix.dtype));
-  for (int r = 0; r < matrix.rows; ++r) {
-    // A copy to ordinary memory blocks inside the driver, which is no place to wait for other ranks.
-    stream_.synchronize();
-    stream_.download(got.data(), matrix.row(r), got.size());
-    stream_.synchronize();
-    if (got != stored(matrix, r, expected) && wrong_senders_.empty()) wrong_senders_ = senders(r);
+  const std::vector<std::byte> wanted = stored(matrix, expected);
+  std::vector<std::byte> got(wanted.size());
+  stream_.download(got.data(), matrix.data, got.size());
+  stream_.synchronize();
+  const size_t element_bytes = size_of(matrix.dtype);
+  for (int r = 0; r < matrix.rows && wrong_senders_.empty(); ++r) {
+    const size_t at = r * element_bytes * matrix.stride;
+    if (std::memcmp(&got[at], &wanted[at], matrix.cols * element_bytes) != 0) wrong_senders_ = senders(r);
   }
 }
 
