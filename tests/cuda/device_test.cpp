@@ -20,7 +20,13 @@ using testing::HasSubstr;
 using testing::Optional;
 using testing::ThrowsMessage;
 
-TEST(Refusal, NamesAGpuOfAnotherGeneration) {
+// These start CUDA, and later tests of the process open several ranks.
+class Refusal : public testing::Test {
+ protected:
+  void SetUp() override { prepare_cuda_for_ranks(); }
+};
+
+TEST_F(Refusal, NamesAGpuOfAnotherGeneration) {
   EXPECT_THAT(
       cuda::why_refused({13000, cudaSuccess, "NVIDIA A100-SXM4-80GB", 8, 0}),
       Optional(AllOf(HasSubstr("NVIDIA A100-SXM4-80GB"), HasSubstr("8.0"), HasSubstr("--device cpu"))));
@@ -29,7 +35,7 @@ TEST(Refusal, NamesAGpuOfAnotherGeneration) {
   EXPECT_EQ(cuda::why_refused({13000, cudaSuccess, "NVIDIA H200", 9, 0}), std::nullopt);
 }
 
-TEST(Refusal, SaysWhatIsMissing) {
+TEST_F(Refusal, SaysWhatIsMissing) {
   EXPECT_THAT(cuda::why_refused({0, cudaErrorInsufficientDriver}), Optional(HasSubstr("no NVIDIA driver")));
   EXPECT_THAT(cuda::why_refused({11080, cudaErrorInsufficientDriver}),
               Optional(HasSubstr("supports CUDA 11.8")));
@@ -37,7 +43,7 @@ TEST(Refusal, SaysWhatIsMissing) {
   EXPECT_THAT(cuda::why_refused({13000, cudaErrorUnknown}), Optional(HasSubstr("cudaErrorUnknown")));
 }
 
-TEST(Refusal, TheBackEndStartsOrGivesThisMachinesReason) {
+TEST_F(Refusal, TheBackEndStartsOrGivesThisMachinesReason) {
   if (const std::optional<std::string> reason = why_no_cuda_device()) {
     EXPECT_THAT(make_cuda_backend, ThrowsMessage<Error>(*reason));
   } else {
@@ -45,7 +51,7 @@ TEST(Refusal, TheBackEndStartsOrGivesThisMachinesReason) {
   }
 }
 
-TEST(Refusal, NamesTooFewGpusMixedModelsAndMissingPeerAccess) {
+TEST_F(Refusal, NamesTooFewGpusMixedModelsAndMissingPeerAccess) {
   std::vector<cuda::DeviceReport> gpus(4, {13000, cudaSuccess, "NVIDIA H200", 9, 0});
   EXPECT_EQ(cuda::why_refused(gpus, 4, 1), std::nullopt);
   EXPECT_EQ(cuda::why_refused(gpus, 7, 2), std::nullopt);

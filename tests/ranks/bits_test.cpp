@@ -232,5 +232,16 @@ TEST_P(RankBits, EveryRankOfEveryNodeTracesEveryRow) {
 
 BALEEN_ON_TUNED_BACKENDS(RankBits);
 
+// What a GPU does with more than 8 ranks, on any machine.
+using TurnBits = RankBits;
+
+TEST_P(TurnBits, SixteenRanksOnOneStreamInOneNodeAndTwo) {
+  expect_bits_of(TinyModel("v3_wide", kNarrow));
+  check({.groups = 16}, {});
+  check({.groups = 16, .nodes = 2}, {});
+}
+
+BALEEN_ON_BACKENDS(TurnBits, std::vector<std::string>{"turns"});
+
 }  // namespace
 }  // namespace baleen::test

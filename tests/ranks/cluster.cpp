@@ -1,7 +1,10 @@
 #include "ranks/cluster.h"
 
+#include "backend/turns/turns.h"
 #include "checkpoint/checkpoints.h"
 #include "checkpoint/stores.h"
+#include "ops/passed_event.h"
+#include "support/backends.h"
 #include "support/forwarding.h"
 #include "support/ranks.h"
 
@@ -20,6 +23,24 @@ class WrappingBackend final : public ForwardingBackend {
   Wrap wrap_;
 };
 
+// A lagging stream runs on whichever thread waits for it, and ranks that take turns wait at any time.
+class PromptStream final : public ForwardingStream {
+ public:
+  using ForwardingStream::ForwardingStream;
+  std::unique_ptr<Event> record() override {
+    inner_->synchronize();
+    return std::make_unique<PassedEvent>();
+  }
+};
+
+std::vector<std::unique_ptr<Backend>> take_turns_with_graphs(int ranks, Lag& lag) {
+  const auto wrap = [](std::unique_ptr<Stream> stream) {
+    return std::make_unique<PromptStream>(std::move(stream));
+  };
+  return take_turns(
+      std::make_unique<WrappingBackend>(make_lagging_backend(make_backend("cpu", 1), lag), wrap), {0, ranks});
+}
+
 }  // namespace
 
 TinyModel::TinyModel(std::string_view name, std::string_view overrides)
@@ -37,7 +58,9 @@ EngineOptions small_steps(const Layout& layout) {
 }
 
 Cluster::Cluster(const std::string& backend, int ranks, const Extras& extras)
-    : extras_(extras), backends_(open_ranks(backend, ranks)) {
+    : extras_(extras),
+      backends_(backend == "turns" ? take_turns_with_graphs(ranks, lags_.emplace_back())
+                                   : open_ranks(backend, ranks)) {
   for (int rank = 0; rank < ranks; ++rank) {
     std::unique_ptr<Backend>& own = backends_[rank];
     if (extras.graphs && !own->traits().graphs)
