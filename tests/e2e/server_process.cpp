@@ -17,10 +17,18 @@ namespace {
 
 constexpr std::string_view kAddress = "http://127.0.0.1:";
 
-pid_t spawn(std::vector<std::string> words, const std::filesystem::path& log) {
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+pid_t spawn(std::vector<std::string> words, std::vector<std::string> variables,
+            const std::filesystem::path& log) {
+  for (char** variable = environ; *variable != nullptr; ++variable) variables.emplace_back(*variable);
+  const std::vector<char*> arguments = pointers_to(words);
+  const std::vector<char*> environment = pointers_to(variables);
   const int file = open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
   require(file >= 0, "cannot write {}", log.string());
   const pid_t pid = fork();
@@ -29,7 +37,7 @@ pid_t spawn(std::vector<std::string> words, const std::filesystem::path& log) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(file, STDOUT_FILENO);
     dup2(file, STDERR_FILENO);
-    execv(arguments[0], arguments.data());
+    execve(arguments[0], arguments.data(), environment.data());
     _exit(127);
   }
   close(file);
@@ -39,27 +47,41 @@ pid_t spawn(std::vector<std::string> words, const std::filesystem::path& log) {
 
 }  // namespace
 
-ServerProcess::ServerProcess(const std::vector<std::string>& flags) {
+ServerProcess::ServerProcess(const std::vector<std::string>& flags) : ServerProcess(Launch{flags}, NoWait{}) {
+  await_serving();
+}
+
+ServerProcess::ServerProcess(const Launch& launch, NoWait) {
   const std::filesystem::path model = folder_.path() / "model";
   const Json changes = {{"vocab_size", TinyTokenizer::kSize},
                         {"eos_token_id", TinyTokenizer::kEos},
                         {"max_position_embeddings", kContext}};
-  write_file(model / "config.json", tiny_config_json("v3", changes.dump()));
+  write_file(model / "config.json",
+             tiny_config_json(launch.model, merged(changes.dump(), launch.config_changes)));
   TinyTokenizer::write(model);
 
-  std::vector<std::string> words = {
-      BALEEN_BINARY,         "serve",        model,         "--port=0",
-      "--load-format=dummy", "--device=cpu", "--threads=1", "--served-model-name=tiny"};
-  words.insert(words.end(), flags.begin(), flags.end());
-  pid_ = spawn(std::move(words), folder_.path() / "log");
+  std::vector<std::string> words = {BALEEN_BINARY,
+                                    "serve",
+                                    model,
+                                    "--port=0",
+                                    "--load-format=dummy",
+                                    "--device=" + launch.device,
+                                    "--threads=1",
+                                    "--served-model-name=tiny"};
+  words.insert(words.end(), launch.flags.begin(), launch.flags.end());
+  pid_ = spawn(std::move(words), launch.environment, folder_.path() / "log");
+}
 
-  const auto is_ready = [&] { return log().find("Application startup complete.") != std::string::npos; };
-  eventually([&] { return is_ready() || has_exited(); });
+void ServerProcess::await_line(std::string_view part) {
+  const auto is_there = [&] { return log().find(part) != std::string::npos; };
+  eventually([&] { return is_there() || has_exited(); });
+  require(is_there(), "the server never said '{}':\n{}", part, log());
+}
+
+void ServerProcess::await_serving() {
+  await_line("Application startup complete.");
   const std::string text = log();
-  if (!is_ready() || text.find(kAddress) == std::string::npos) {
-    kill();
-    fail("the server did not start on loopback:\n{}", text);
-  }
+  require(text.find(kAddress) != std::string::npos, "the server did not start on loopback:\n{}", text);
   port_ = static_cast<uint16_t>(std::stoi(text.substr(text.find(kAddress) + kAddress.size())));
 }
 

@@ -12,16 +12,31 @@
 
 namespace baleen {
 
-// The built binary, serving a tiny DeepSeek-V3 with dummy weights and the tiny tokenizer on the CPU.
+struct Launch {
+  std::vector<std::string> flags;
+  std::string model = "v3";           // a tiny one
+  std::string config_changes = "{}";  // as JSON
+  std::string device = "cpu";
+  std::vector<std::string> environment;  // NAME=value, besides the test's own
+};
+
+// The built binary, serving a tiny DeepSeek-V3 with dummy weights and the tiny tokenizer.
 class ServerProcess {
  public:
   static constexpr int kContext = 32'768;
 
   // Returns once it is serving, or throws Error with its log.
   explicit ServerProcess(const std::vector<std::string>& flags = {});
+  // Returns at once, since one node of several cannot start alone.
+  struct NoWait {};
+  ServerProcess(const Launch& launch, NoWait);
   ServerProcess(const ServerProcess&) = delete;
   ServerProcess& operator=(const ServerProcess&) = delete;
   ~ServerProcess();
+
+  // Both throw Error with its log if it exits first.
+  void await_line(std::string_view part);
+  void await_serving();
 
   uint16_t port() const { return port_; }
   Answer get(std::string_view path, std::string_view headers = {}) const;
