@@ -59,9 +59,11 @@ std::vector<int> graph_sizes(const EngineOptions& options, int max_running) {
 bool dispatches(const Layout& layout, const ModelConfig& config) { return layout.ranks() > 1 && config.moe; }
 
 // A CPU is at full speed well before 512 rows, and a longer step would only stall the requests that are
-// decoding. Among many ranks the step shrinks, because each keeps room for the replies to every node.
+// decoding. Among many ranks the step shrinks, because each keeps room for the replies to every node. A group
+// that spans nodes sends all members' rows over the network twice a layer, and a long step could outlast the
+// watchdog.
 int default_rows(const Layout& layout, const ModelConfig& config, const DeviceTraits& device) {
-  const int rows = device.host_memory ? 512 : 8192;
+  const int rows = device.host_memory ? 512 : layout.group_size > layout.node_size() ? 1024 : 8192;
   if (!dispatches(layout, config)) return rows;
   const size_t replies = layout.expert_slices * (layout.blocks() == 1 ? 1 : config.moe->rule.picks);
   const size_t row_bytes = layout.nodes * replies * row_record_bytes(device.activation_dtype, config.hidden);

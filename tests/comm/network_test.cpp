@@ -182,6 +182,7 @@ class EchoNode {
     pid_ = fork();
     if (pid_ == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
+      std::signal(SIGHUP, SIG_DFL);  // the tests may be running under nohup
       execl(ECHO_NODE, ECHO_NODE, words[0].c_str(), words[1].c_str(), words[2].c_str(), nullptr);
       _exit(127);
     }

@@ -239,6 +239,13 @@ TEST_F(PlanningRanks, TheDefaultStepKeepsTheExchangeToAFewGiB) {
   EXPECT_EQ(steps().limits.rows, 8192);
 }
 
+TEST_F(PlanningRanks, AGroupThatSpansNodesTakesShortSteps) {
+  options.layout = {.group_size = 16, .expert_slices = 16};
+  EXPECT_EQ(steps().limits.rows, 8192);
+  options.layout.nodes = 2;
+  EXPECT_EQ(steps().limits.rows, 1024);
+}
+
 TEST_F(PlanningRanks, DeviceLinksJoinOnlyProcessesWithGpus) {
   EXPECT_FALSE(steps().exchange.device_links);
   options.layout.nodes = 2;
