@@ -170,7 +170,7 @@ TEST_P(RankFailure, ADamagedRowIsAnErrorThatNamesItsRankAndNeverAToken) {
   const std::array<Layout, 2> layouts = {{{.groups = 4, .nodes = 2}, {.group_size = 2, .nodes = 2}}};
   std::vector<Request> requests;
   for (TokenId i = 0; i < 8; ++i)
-    requests.push_back({.prompt = {i, 9, 30, 2}, .sampling = {.seed = 1}, .max_tokens = 60, .logprobs = 0});
+    requests.push_back({.prompt = {i, 9, 30, 2}, .sampling = {.seed = 1}, .max_tokens = 28, .logprobs = 0});
 
   Saboteur saboteur;
   std::set<std::pair<Damage, BoxName::Kind>> tried;
@@ -179,7 +179,7 @@ TEST_P(RankFailure, ADamagedRowIsAnErrorThatNamesItsRankAndNeverAToken) {
     Cluster cluster(GetParam(), layout.ranks(),
                     {.inspector = std::bind_front(&Saboteur::inspect, &saboteur)});
     EngineOptions options = small_steps(layout);
-    options.kv_cache_tokens = 512;
+    options.kv_cache_tokens = 256 / layout.groups;
     options.max_num_batched_tokens = 32;
     options.graph_sizes = {8};
     cluster.start(model_, options);
