@@ -59,13 +59,15 @@ class Decoding {
   }
 
   Measurement time(int steps) {
-    const size_t start = await([] { return true; }) + kSettlingSteps;
-    const size_t first = await([&] { return state_->ticks.size() >= start; });
+    await_steps(kSettlingSteps);
     const StepCounts before = engine_.stats().step_kinds;
     const double bytes = expert_bytes(engine_);
-    const size_t last = await([&] { return state_->ticks.size() >= first + steps; });
-    Measurement measured{.bytes = (expert_bytes(engine_) - bytes) / static_cast<double>(last - first),
-                         .steps = steps_since(before, engine_)};
+    const size_t first = await_steps(0);
+    const size_t last = await_steps(steps);
+    Measurement measured{.bytes = expert_bytes(engine_) - bytes, .steps = steps_since(before, engine_)};
+    int64_t launched = 0;
+    for (const auto& [kind, count] : measured.steps) launched += count;
+    measured.bytes /= static_cast<double>(std::max<int64_t>(launched, 1));
     const std::scoped_lock lock(state_->mutex);
     require(state_->finished == 0, "the batch ran out of room; give a larger KV pool or --max-model-len");
     measured.seconds = median_interval(std::span(state_->ticks).subspan(first - 1, last - first + 1));
@@ -85,6 +87,11 @@ class Decoding {
     size_t finished = 0;
     std::vector<Clock::time_point> ticks;  // one for each step, from the first request
   };
+
+  size_t await_steps(int more) {
+    const size_t goal = await([] { return true; }) + more;
+    return await([&] { return state_->ticks.size() >= goal; });
+  }
 
   // Returns the number of steps so far. The engine's watchdog is the deadline.
   size_t await(const std::function<bool()>& done) {
@@ -165,11 +172,10 @@ class Bench {
       set_delay_(delay);
       Measurement measured = time();
       require(!measured.steps.empty(), "no step was launched while {} was timed", result.phase);
-      for (const auto& [kind, count] : measured.steps) {
-        require(kind.split == split, "a {} step was {}, with overlap {}", result.phase, describe(kind),
-                split ? "on" : "off");
-        result.kind = kind;
-      }
+      // A group may not have heard of the change by the first step.
+      result.kind = std::ranges::max_element(measured.steps, {}, &StepCounts::value_type::second)->first;
+      require(result.kind.split == split, "most {} steps were {}, with overlap {}", result.phase,
+              describe(result.kind), split ? "on" : "off");
       return measured;
     };
     const auto side = split ? &OverlapTimes::on : &OverlapTimes::off;
@@ -213,7 +219,7 @@ void check_overlap_bench(const Plan& plan, const OverlapBenchOptions& options) {
   require(options.batch >= std::max(2, steps.dual_batch_decode_rows),
           "--batch-size {} would not be split: it must be at least 2 and --dbo-decode-token-threshold, {}",
           options.batch, steps.dual_batch_decode_rows);
-  require(rows >= steps.dual_batch_prefill_rows,
+  require(options.prefill_steps == 0 || rows >= steps.dual_batch_prefill_rows,
           "a prefill step of {} tokens would not be split: give more --prefill-tokens, or a lower "
           "--dbo-prefill-token-threshold than {}",
           rows, steps.dual_batch_prefill_rows);
@@ -241,11 +247,13 @@ OverlapBenchResult bench_overlap(Engine& engine, const ModelConfig& config,
   const TrialRun overlapped = run_trial(engine, trial, false);
 
   Bench bench(engine, config, set_delay, options);
+  std::vector<OverlapCase> cases = {bench.decode()};
+  if (options.prefill_steps > 0) cases.push_back(bench.prefill());
   return {.numerics = engine.info().numerics,
           .layout = describe_layout(plan.steps),
           .layers = config.layers,
           .moe_layers = config.layers - config.dense_layers,
-          .cases = {bench.decode(), bench.prefill()},
+          .cases = std::move(cases),
           .compared_requests = static_cast<int>(plain.answers.size()),
           .compared_steps = overlapped.steps,
           .differences = compare_answers(overlapped, plain)};

@@ -15,7 +15,7 @@ struct OverlapBenchOptions {
   int prompt_tokens = 128;            // before decoding
   std::optional<int> prefill_tokens;  // in a step; default 2,048, or 512 on the CPU
   int decode_steps = 16;
-  int prefill_steps = 3;
+  int prefill_steps = 3;  // 0 leaves prefill out
 };
 
 // Medians, in seconds for a step.
@@ -41,6 +41,10 @@ struct OverlapCase {
   // The share of the time that a delay adds which overlap takes away again.
   double recovered(const OverlapTimes& delayed) const {
     return 1 - (delayed.on - plain.on) / (delayed.off - plain.off);
+  }
+  // The same, less what splitting costs by itself. It is negative where overlap is the slower.
+  double net(const OverlapTimes& delayed) const {
+    return (delayed.off - delayed.on) / (delayed.off - plain.off);
   }
 };
 

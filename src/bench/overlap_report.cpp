@@ -14,16 +14,19 @@ double added_per_layer(const OverlapBenchResult& result, const OverlapCase& c, c
 std::string to_table(const OverlapBenchResult& result) {
   std::string table =
       fmt::format("{}, {} layers, {}\n{}\n", result.device, result.layers, result.numerics, result.layout);
-  constexpr const char* kRow = "{:<24} {:>10} {:>10} {:>18} {:>10}\n";
+  constexpr const char* kRow = "{:<24} {:>10} {:>10} {:>18} {:>10} {:>6}\n";
   const auto ms = [](double seconds) { return fmt::format("{:.3f}", seconds * 1e3); };
   for (const OverlapCase& c : result.cases) {
     table += fmt::format("\n{}, {} tokens a group ({}): a layer takes {} ms and sends {:.0f} bytes a node\n",
                          c.phase, c.tokens, describe(c.kind), ms(c.layer_seconds), c.layer_bytes);
-    table += fmt::format(kRow, "link", "off, ms", "on, ms", "added a layer, ms", "recovered");
-    table += fmt::format(kRow, "no delay", ms(c.plain.off), ms(c.plain.on), "", "");
+    table += fmt::format(kRow, "link", "off, ms", "on, ms", "added a layer, ms", "recovered", "net");
+    table += fmt::format(kRow, "no delay", ms(c.plain.off), ms(c.plain.on), "", "", "");
     const auto row = [&](const std::string& link, const OverlapTimes& times) {
+      const auto percent = [&](double share) {
+        return times.off > c.plain.off ? fmt::format("{:.0f}%", 100 * share) : "";
+      };
       return fmt::format(kRow, link, ms(times.off), ms(times.on), ms(added_per_layer(result, c, times)),
-                         times.off > c.plain.off ? fmt::format("{:.0f}%", 100 * c.recovered(times)) : "");
+                         percent(c.recovered(times)), percent(c.net(times)));
     };
     table += row(fmt::format("{:.1f} MB/s", c.bandwidth.delay.bytes_per_second / 1e6), c.bandwidth);
     table += row(fmt::format("{} ms each way", ms(c.latency.delay.latency.count())), c.latency);
@@ -45,7 +48,8 @@ std::string to_json(const OverlapBenchResult& result) {
                   {"off_seconds", times.off},
                   {"on_seconds", times.on},
                   {"added_layer_seconds", added_per_layer(result, c, times)},
-                  {"recovered", times.off > c.plain.off ? Json(c.recovered(times)) : Json()}};
+                  {"recovered", times.off > c.plain.off ? Json(c.recovered(times)) : Json()},
+                  {"net", times.off > c.plain.off ? Json(c.net(times)) : Json()}};
     };
     cases.push_back({{"phase", c.phase},
                      {"tokens", c.tokens},

@@ -81,11 +81,11 @@ FlagGroup overlap_bench_flags() {
               {"--prompt-tokens", "N", "Each prompt's length before decoding (default 128)",
                [](auto& a, auto& s) { s.overlap.prompt_tokens = a.integer(1); }},
               {"--decode-steps", "N", "Report the median of this many (default 16)",
-               [](auto& a, auto& s) { s.overlap.decode_steps = a.integer(1, 1 << 20); }},
+               [](auto& a, auto& s) { s.overlap.decode_steps = a.integer(2, 1 << 20); }},
               {"--prefill-tokens", "N", "In each group's prefill step (default 2048, or 512 on the CPU)",
                [](auto& a, auto& s) { s.overlap.prefill_tokens = a.integer(1); }},
-              {"--prefill-steps", "N", "Report the median of this many (default 3)",
-               [](auto& a, auto& s) { s.overlap.prefill_steps = a.integer(1, 1000); }},
+              {"--prefill-steps", "N", "Report the median of this many (default 3; 0 skips prefill)",
+               [](auto& a, auto& s) { s.overlap.prefill_steps = a.integer(0, 1000); }},
               json_flag(),
           }};
 }

@@ -27,6 +27,16 @@ struct Timetable {
   std::multimap<Clock::time_point, Event> events;  // equal times keep their order
   bool new_handler = false;
   bool closed = false;
+  // The bodies of boxes that have arrived. Fresh memory would cost more in page faults than the copy does.
+  std::vector<std::vector<std::byte>> spare_bodies;
+
+  std::vector<std::byte> take_spare_body() {
+    const std::lock_guard lock(mutex);
+    if (spare_bodies.empty()) return {};
+    std::vector<std::byte> body = std::move(spare_bodies.back());
+    spare_bodies.pop_back();
+    return body;
+  }
 
   void add(Clock::time_point due, Event event) {
     {
@@ -69,7 +79,11 @@ class LocalNetwork final : public Network {
     check_message(node, nodes(), head, body);
     const bool delayed = delay_ && topic == Topic::kBoxes;
     const Clock::time_point due = delayed ? book_link(head.size() + body.size()) : Clock::now();
-    (*timetables_)[node].add(due, {node_, Letter(node_, topic, head, body)});
+    Timetable& timetable = (*timetables_)[node];
+    Letter letter(node_, topic, head, {});
+    if (topic == Topic::kBoxes) letter.body = timetable.take_spare_body();
+    letter.body.assign(body.begin(), body.end());
+    timetable.add(due, {node_, std::move(letter)});
   }
 
   void listen(Topic topic, Handler handler) override {
@@ -117,14 +131,16 @@ class LocalNetwork final : public Network {
         unlocked([] { std::this_thread::yield(); });
       } else {
         auto entry = own_.events.extract(own_.events.begin());
-        unlocked([&] { deliver(std::move(entry.mapped())); });
+        unlocked([&] { deliver(entry.mapped()); });
+        std::optional<Letter>& letter = entry.mapped().letter;
+        if (letter && letter->topic == Topic::kBoxes) own_.spare_bodies.push_back(std::move(letter->body));
         patience.renew();
         spinning = true;
       }
     }
   }
 
-  void deliver(Event event) {
+  void deliver(const Event& event) {
     if (event.letter) {
       mailroom_.deliver(event.from, event.letter->topic, event.letter->head, event.letter->body);
     } else {
