@@ -30,6 +30,9 @@ constexpr Seconds kRedialPause{0.05};
 // Node 0's word on who is missing is worth this much more waiting.
 constexpr Seconds kAnswerGrace{0.5};
 
+constexpr std::string_view kLoopbackRemedy =
+    "only this machine can reach that address, so for nodes elsewhere give --master-addr one that they can";
+
 struct Frame {
   FrameHead head;
   std::vector<std::byte> body;
@@ -132,6 +135,11 @@ class Host {
         unrefused_(rendezvous.nodes - 1) {}
 
   Meeting meet(const std::function<Card(const Address&)>& make_card) {
+    // Debian gives a machine's own name the address 127.0.1.1.
+    const std::string& name = rendezvous_.address;
+    if (address_.is_loopback() && name != "localhost" && address_.text().find(name) == std::string::npos) {
+      say(rendezvous_, fmt::format("Beware: {} resolves to {}; {}", name, address_.text(), kLoopbackRemedy));
+    }
     Card card = make_card(address_);
     for (;;) {
       const std::vector<int> missing = missing_nodes();
@@ -145,7 +153,7 @@ class Host {
         const std::string why = fmt::format("{} did not come to {} within {:g} s", describe_nodes(missing),
                                             address_.text(), rendezvous_.meeting_timeout.count());
         tell_nodes(Kind::kRefusal, why);
-        throw Error(why);
+        throw Error(address_.is_loopback() ? fmt::format("{}; {}", why, kLoopbackRemedy) : why);
       } else if (announce(fmt::format("Waiting at {} for {}", address_.text(), describe_nodes(missing)))) {
         tell_nodes(Kind::kWaiting, describe_nodes(missing));
       }

@@ -39,6 +39,11 @@ Descriptor open_socket(const Address& address) {
 
 }  // namespace
 
+bool Address::is_loopback() const {
+  const std::string host = host_of(get());
+  return host.starts_with("127.") || host == "::1";
+}
+
 std::string Address::text() const {
   char port[NI_MAXSERV] = "";
   getnameinfo(get(), size, nullptr, 0, port, sizeof(port), NI_NUMERICSERV);
@@ -117,7 +122,7 @@ std::vector<std::string> other_interfaces(const Address& address) {
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const std::string name(entry->ifa_name, std::strcspn(entry->ifa_name, ":"));  // eth0:1 is eth0
     names.insert(name);
-    const bool loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0 && host.starts_with("127.");
+    const bool loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0 && address.is_loopback();
     if (loopback || host_of(entry->ifa_addr) == host) own = name;
   }
   if (names.erase(own) == 0) return {};

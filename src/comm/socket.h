@@ -44,6 +44,7 @@ struct Address {
 
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
   sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+  bool is_loopback() const;
   std::string text() const;  // "10.0.0.1:29500"
 };
 

@@ -42,6 +42,9 @@ constexpr Setting kContextSettings[] = {
     {"RCACHE_ENABLE", "n"},
     // A blocking connect to a machine that is down would hold up the heartbeats for minutes.
     {"TCP_CONN_NB", "y"},
+    // By default TCP makes a system call for every 8 KiB, which is about one row.
+    {"TCP_TX_SEG_SIZE", "256K"},
+    {"TCP_RX_SEG_SIZE", "256K"},
 };
 
 bool user_has_set(const char* name) { return std::getenv(fmt::format("UCX_{}", name).c_str()) != nullptr; }

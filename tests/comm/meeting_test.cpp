@@ -195,6 +195,15 @@ TEST_F(Meet, ATimeOutNamesTheMissingNodes) {
   EXPECT_THAT(error_of(std::move(patient)), HasSubstr("nodes 2 to 4 did not come"));
 }
 
+TEST_F(Meet, ANameThatHidesLoopbackIsPointedOut) {
+  Rendezvous host = logged(2, 0);
+  host.address = "127.1";  // needs no name service
+  host.meeting_timeout = 10ms;
+  EXPECT_THAT(error_of(join(host)),
+              testing::MatchesRegex("node 1 did not come to 127.0.0.1:.*; only this machine can reach .*"));
+  EXPECT_THAT(log_.next(), HasSubstr("127.1 resolves to 127.0.0.1:"));
+}
+
 TEST_F(Meet, APortThatSomethingElseHasIsNamed) {
   const Descriptor other = listen_at(address());
   EXPECT_THAT(error_of(join(port_.rendezvous(2, 0))), HasSubstr("Address already in use"));
