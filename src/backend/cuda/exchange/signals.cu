@@ -33,65 +33,71 @@ __global__ void __launch_bounds__(Layout::kMaxRanks) signal_boxes(const __grid_c
   store_release(&signal->stamp, now.stamp());
 }
 
-// The count of a box whose signal has come, or a negative number after a fault.
-__device__ int open_box(const Now& now, const Box& box, uint64_t stamp, int record_bytes) {
+struct Finding {
+  uint64_t fault = 0;
+  int count = 0;
+};
+
+// Of a box whose signal has come, `late` turns after the one that is awaited.
+__device__ Finding open_box(const AwaitArgs& args, const Box& box, uint64_t late) {
   const uint64_t fault = load_fresh(fault_of(box.signal));
   const auto contents = std::bit_cast<Contents>(load_fresh(contents_of(box.signal)));
-  if (fault != 0) {
-    now.adopt(fault);
-  } else if (stamp != now.stamp()) {
-    now.report(Fault::Kind::kStale, box.writer);
-  } else if (!within(contents.count, box.capacity + 1) ||
-             (contents.count > 0 && contents.record_bytes != record_bytes)) {
-    now.report(Fault::Kind::kDamaged, box.writer);
-  } else {
-    return contents.count;
+  if (fault != 0) return {fault};
+  if (late > 0) return {make_fault(args.turn, Fault::Kind::kStale, box.writer)};
+  if (!within(contents.count, box.capacity + 1) ||
+      (contents.count > 0 && contents.record_bytes != args.record_bytes)) {
+    return {make_fault(args.turn, Fault::Kind::kDamaged, box.writer)};
   }
-  return -1;
+  return {.count = contents.count};
 }
 
-// It never lets the next kernel start early: those blocks would sit on multiprocessors that the ranks being
-// waited for, or a link's kernels, may need.
-__global__ void __launch_bounds__(Layout::kMaxRanks) await_boxes(const __grid_constant__ AwaitArgs args) {
+// Returns when every box has been signalled, or some thread has found a fault.
+__device__ Finding watch_box(const AwaitArgs& args, const Box& box) {
   __shared__ unsigned first_silent;
-  if (threadIdx.x == 0) first_silent = Layout::kMaxRanks;
-  const Now now(args.turn);
-  const bool listed = threadIdx.x < args.box_count;
-  const Box box = listed ? args.boxes[threadIdx.x] : Box{};
+  const auto own_fault = [&] { return load_fresh(reinterpret_cast<const uint64_t*>(args.turn.fault)); };
+  const uint64_t awaited = make_stamp(load_fresh(args.turn.step), args.turn.index);
   const int64_t start = global_time_ns();
+  Finding found = {own_fault()};
   bool waiting = box.signal != nullptr;
-  int count = 0;
-  bool failed = now.faulted();
-  for (unsigned poll = 1; !failed; ++poll) {
+  for (unsigned poll = 1;; ++poll) {
+    const bool looks = poll % kPollsPerLook == 0;
     bool stopped = false;
-    bool late = false;
-    if (poll % kPollsPerLook == 0 && box.signal != nullptr) {
+    bool overdue = false;
+    if (looks && box.signal != nullptr) {
       stopped = load_fresh(args.stop) != 0;
-      late = global_time_ns() - start > args.timeout_ns;
+      overdue = global_time_ns() - start > args.timeout_ns;
       // A rank that is silent may be waiting for one that another has blamed since it signalled.
-      if (const uint64_t fault = load_fresh(fault_of(box.signal)); fault != 0) {
-        now.adopt(fault);
-        count = -1;
-      }
+      const uint64_t own = own_fault();
+      found.fault = own != 0 ? own : load_fresh(fault_of(box.signal));
     }
-    if (waiting) {
-      if (const uint64_t stamp = load_acquire(&box.signal->stamp); stamp >= now.stamp()) {
+    if (waiting && found.fault == 0) {
+      if (const uint64_t stamp = load_acquire(&box.signal->stamp); stamp >= awaited) {
         waiting = false;
-        count = open_box(now, box, stamp, args.record_bytes);
+        found = open_box(args, box, stamp - awaited);
       }
     }
-    failed = __syncthreads_or(count < 0) != 0;
-    if (failed || __syncthreads_or(waiting) == 0) break;
-    if (poll % kPollsPerLook != 0) continue;
+    if (threadIdx.x == 0) first_silent = Layout::kMaxRanks;
+    if (__syncthreads_or(found.fault != 0) != 0 || __syncthreads_or(waiting) == 0) return found;
+    if (!looks) continue;
 
     if (waiting) atomicMin(&first_silent, threadIdx.x);
     __syncthreads();
-    failed = threadIdx.x == first_silent && (stopped || late);
-    if (failed) now.report(stopped ? Fault::Kind::kStopped : Fault::Kind::kSilent, box.writer);
-    failed = __syncthreads_or(failed) != 0;
-    if (threadIdx.x == 0) first_silent = Layout::kMaxRanks;
+    if (threadIdx.x == first_silent && (stopped || overdue))
+      found.fault = make_fault(args.turn, stopped ? Fault::Kind::kStopped : Fault::Kind::kSilent, box.writer);
+    if (__syncthreads_or(found.fault != 0) != 0) return found;
   }
-  if (listed && args.counts != nullptr) args.counts[threadIdx.x] = failed ? 0 : count;
+}
+
+// It polls while the earlier kernels end, as none of them writes the step or the list of boxes. The next
+// kernel may not start meanwhile: its blocks would sit on multiprocessors that the awaited ranks, or a link's
+// kernels, may need.
+__global__ void __launch_bounds__(Layout::kMaxRanks) await_boxes(const __grid_constant__ AwaitArgs args) {
+  const bool listed = threadIdx.x < args.box_count;
+  const Finding found = watch_box(args, listed ? args.boxes[threadIdx.x] : Box{});
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+  if (found.fault != 0) record_fault(args.turn, found.fault);
+  if (listed && args.counts != nullptr) args.counts[threadIdx.x] = found.count;
 }
 
 }  // namespace

@@ -9,6 +9,17 @@ namespace baleen::cuda {
 
 inline constexpr uint32_t kAllLanes = 0xFFFFFFFF;
 
+__device__ __forceinline__ uint64_t make_fault(const Turn& turn, Fault::Kind kind, int culprit,
+                                               int expert = -1) {
+  return std::bit_cast<uint64_t>(Fault{kind, turn.layer, static_cast<int16_t>(turn.rank),
+                                       static_cast<int16_t>(culprit), static_cast<int16_t>(expert)});
+}
+
+// The first to be recorded stays.
+__device__ __forceinline__ void record_fault(const Turn& turn, uint64_t fault) {
+  atomicCAS(reinterpret_cast<unsigned long long*>(turn.fault), 0, fault);
+}
+
 // A Turn as a running kernel sees it. Making one waits for the earlier kernels.
 class Now {
  public:
@@ -27,12 +38,8 @@ class Now {
   // One answer for the whole block, although another block may be recording a fault just now.
   __device__ bool faulted() const { return __syncthreads_or(fault_ != 0) != 0; }
 
-  __device__ void adopt(uint64_t fault) const {
-    atomicCAS(reinterpret_cast<unsigned long long*>(turn_.fault), 0, fault);
-  }
   __device__ void report(Fault::Kind kind, int culprit, int expert = -1) const {
-    adopt(std::bit_cast<uint64_t>(Fault{kind, turn_.layer, static_cast<int16_t>(turn_.rank),
-                                        static_cast<int16_t>(culprit), static_cast<int16_t>(expert)}));
+    record_fault(turn_, make_fault(turn_, kind, culprit, expert));
   }
 
  private:
