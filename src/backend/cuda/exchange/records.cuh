@@ -11,7 +11,8 @@ namespace baleen::cuda {
 inline constexpr int kChunkWords = kChunkBytes / sizeof(uint32_t);
 inline constexpr int kSealChunks = sizeof(Seal) / kChunkBytes;
 inline constexpr int kRouteChunks = sizeof(Route) / kChunkBytes;
-inline constexpr int kCopyChunks = 8;  // that a thread has in flight
+inline constexpr int kHeadChunks = kSealChunks + kRouteChunks;  // of a token
+inline constexpr int kCopyChunks = 8;                           // that a thread has in flight
 
 __device__ __forceinline__ uint4* record_at(std::byte* records, int index, int record_bytes) {
   return reinterpret_cast<uint4*>(records + static_cast<size_t>(index) * record_bytes);

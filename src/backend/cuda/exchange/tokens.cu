@@ -43,6 +43,32 @@ __device__ Range nodes_of(const ExpertPort& port, int slot) {
   return {first, port.layout.node_of(port.holder(slot, port.layout.expert_slices - 1)) - first + 1};
 }
 
+// Copies a token, and returns this thread's part of the checksum of what it has copied. The row's chunks are
+// numbered from its own start. The *extras*, which are all else from chunk `first_extra` on, are numbered
+// through the record. Their loads are in flight together with the row's.
+template <class LoadRow, class StoreRow, class LoadExtra, class StoreExtra>
+__device__ __forceinline__ uint64_t copy_token(const Now& now, const TokenShape& shape, LoadRow load_row,
+                                               StoreRow store_row, int first_extra, LoadExtra load_extra,
+                                               StoreExtra store_extra) {
+  const int first = first_extra + threadIdx.x;
+  const int end = kHeadChunks + ceil_div(shape.scales, kChunkWords);
+  const auto chunk_of = [&](int extra) { return extra < kHeadChunks ? extra : extra + shape.row_chunks; };
+  uint4 bits = first < end ? load_extra(chunk_of(first)) : uint4{};
+  uint64_t checksum = copy_chunks(now, shape.row_chunks, load_row, store_row, kRouteChunks);
+#pragma unroll 1
+  for (int extra = first; extra < end; extra += blockDim.x) {
+    if (extra != first) bits = load_extra(chunk_of(extra));
+    store_extra(chunk_of(extra), bits);
+    checksum += checksum_of(bits, chunk_of(extra));
+  }
+  return checksum;
+}
+
+// Scales go word by word, as their rows are aligned to no more.
+__device__ int first_scale(const TokenShape& shape, int chunk) {
+  return (chunk - kHeadChunks - shape.row_chunks) * kChunkWords;
+}
+
 struct Departure {
   uint4 route[kRouteChunks];
   uint4* records[Layout::kMaxRanks];
@@ -101,26 +127,21 @@ __global__ void __launch_bounds__(kRowThreads)
 
   const auto store = [&](int chunk, uint4 bits) {
 #pragma unroll 1
-    for (int i = 0; i < copies; ++i) __stwb(departure.records[i] + kSealChunks + chunk, bits);
+    for (int i = 0; i < copies; ++i) __stwb(departure.records[i] + chunk, bits);
   };
   const uint4* from = chunks_of(travelling(args.input), row);
-  uint64_t checksum = copy_chunks(
-      now, shape.row_chunks, [&](int chunk) { return from[chunk]; },
-      [&](int chunk, uint4 bits) { store(kRouteChunks + chunk, bits); }, kRouteChunks);
-
-  // The route, and the scales, whose rows are aligned only to words.
-  for (int i = threadIdx.x; i < kRouteChunks + ceil_div(shape.scales, kChunkWords); i += blockDim.x) {
+  const auto load_extra = [&](int chunk) {
     const auto scale = [&](int word) {
-      const int column = (i - kRouteChunks) * kChunkWords + word;
+      const int column = first_scale(shape, chunk) + word;
       return column < shape.scales ? row_of<uint32_t>(args.input.scales, row)[column] : 0;
     };
-    const uint4 bits = i < kRouteChunks ? departure.route[i] : uint4{scale(0), scale(1), scale(2), scale(3)};
-    const int chunk = i < kRouteChunks ? i : i + shape.row_chunks;
-    store(chunk, bits);
-    checksum += checksum_of(bits, kSealChunks + chunk);
-  }
-
-  checksum = total_checksum(now, checksum);
+    return chunk < kHeadChunks ? departure.route[chunk - kSealChunks]
+                               : uint4{scale(0), scale(1), scale(2), scale(3)};
+  };
+  const uint64_t part = copy_token(
+      now, shape, [&](int chunk) { return from[chunk]; },
+      [&](int chunk, uint4 bits) { store(kHeadChunks + chunk, bits); }, kSealChunks, load_extra, store);
+  const uint64_t checksum = total_checksum(now, part);
   const auto rank = static_cast<int16_t>(now.rank());
   for (int i = threadIdx.x; i < copies; i += blockDim.x) {
     store_seal(now, departure.records[i], {.stamp = now.stamp(), .row = row, .origin = rank, .home = rank},
@@ -175,7 +196,7 @@ __global__ void clear_totals(VisitTotals* totals) {
 // One atomic addition takes a block's places in both lists, which is why visits ascend by their picks.
 __global__ void __launch_bounds__(kSurveyThreads)
     survey_inboxes(const __grid_constant__ SurveyArgs args, int record_bytes) {
-  __shared__ uint4 heads[kSurveyRecords][sizeof(TokenHead) / kChunkBytes];
+  __shared__ uint4 heads[kSurveyRecords][kHeadChunks];
   __shared__ int pick_counts[kSurveyRecords];
   __shared__ int2 places[kSurveyRecords];  // among visits and among picks
   static_assert(kSurveyRecords == kWarp);
@@ -200,7 +221,7 @@ __global__ void __launch_bounds__(kSurveyThreads)
     if (const int count = source < ranks ? port.arrived[source] : 0;
         record < count && count <= args.most_rows) {
       const uint32_t team_lanes = ((1U << kMaxPicks) - 1) << (team % 2 * kMaxPicks);
-      if (lane < kSealChunks + kRouteChunks)
+      if (lane < kHeadChunks)
         heads[team][lane] = load_fresh(record_at(port.inboxes[source].records, record, record_bytes) + lane);
       __syncwarp(team_lanes);
       here = examine(now, args, head, source, team_lanes);
@@ -248,7 +269,7 @@ __global__ void __launch_bounds__(kSurveyThreads)
 }
 
 // A block that sees a fault still lists its visits' picks, as the block that sets the count may not have.
-__global__ void __launch_bounds__(kRowThreads)
+__global__ void __launch_bounds__(kRowThreads, 2)
     collect_rows(const __grid_constant__ CollectArgs args, TokenShape shape) {
   let_next_kernel_start();
   const Now now(args.turn);
@@ -274,19 +295,23 @@ __global__ void __launch_bounds__(kRowThreads)
     }
     if (faulted) continue;
 
+    uint64_t owed = 0;
     uint4* to = chunks_of(travelling(args.out), first);
-    const auto store = [&](int chunk, uint4 bits) {
-      if (within(chunk - kRouteChunks, shape.row_chunks)) to[chunk - kRouteChunks] = bits;
-      const int column = (chunk - kRouteChunks - shape.row_chunks) * kChunkWords;
-      if (column < 0) return;
+    const auto store_extra = [&](int chunk, uint4 bits) {
+      // The sealed checksum, and what its own two words add to the sum.
+      if (chunk == 0) owed = (uint64_t{bits.y} << 32 | bits.x) + checksum_of({bits.x, bits.y, 0, 0}, 0);
       const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
       for (int i = 0; i < kChunkWords; ++i) {
-        if (column + i < shape.scales) row_of<uint32_t>(args.out.scales, first)[column + i] = words[i];
+        if (const int column = first_scale(shape, chunk) + i; within(column, shape.scales))
+          row_of<uint32_t>(args.out.scales, first)[column] = words[i];
       }
     };
-    if (!read_body(now, record, load_seal(record), shape.record_bytes / kChunkBytes - kSealChunks, store))
-      now.report(Fault::Kind::kDamaged, source);
+    const uint64_t part = copy_token(
+        now, shape, [&](int chunk) { return load_fresh(record + kHeadChunks + chunk); },
+        [&](int chunk, uint4 bits) { to[chunk] = bits; }, 0,
+        [&](int chunk) { return load_fresh(record + chunk); }, store_extra);
+    if (total_checksum(now, part - owed) != 0) now.report(Fault::Kind::kDamaged, source);
   }
 }
 
@@ -312,8 +337,8 @@ void launch(Queue& queue, const SurveyArgs& args) {
 
 void launch(Queue& queue, const CollectArgs& args) {
   const TokenShape shape = shape_of_token(dtype_of(args.out), args.port.hidden);
-  const RowWork work = {std::max(args.round.picks, 1), args.round.expected_picks, shape.record_bytes,
-                        kCopyChunks};
+  const RowWork work = {std::max(args.round.picks, 1), args.round.expected_picks,
+                        shape.row_chunks * kChunkBytes, kCopyChunks};
   queue.launch("collect_rows", collect_rows, shape_for(queue, work), args, shape);
 }
 
