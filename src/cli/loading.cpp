@@ -180,11 +180,14 @@ std::unique_ptr<Engine> load_engine(const PreparedModel& model, const Log& log) 
   return engine;
 }
 
-void with_engine(PreparedModel& model, const Log& log, const std::function<void(Engine&)>& work) {
+void with_engine(PreparedModel& model, const Log& log, const std::function<void(Engine&)>& work,
+                 std::chrono::duration<double> stop_time) {
+  constexpr std::chrono::duration<double> kLeastStopTime(3);
   std::unique_ptr<Engine> engine;
   try {
     engine = load_engine(model, log);
     work(*engine);
+    engine->stop(std::max(stop_time, kLeastStopTime));
   } catch (const std::exception&) {
     // The network is never closed either, so this is its time to tell the other nodes why.
     if (model.network) std::this_thread::sleep_for(std::chrono::milliseconds(500));

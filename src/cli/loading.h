@@ -3,6 +3,7 @@
 // From a model's name to a running engine, in two calls, so that a command can check everything else between
 // them.
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -90,7 +91,9 @@ std::unique_ptr<Engine> load_engine(const PreparedModel& model, const Log& log);
 
 // Loads the engine for the time of `work`. After a failure a rank's thread may be stuck for good, and waiting
 // for it would keep the process from exiting. So if either throws, the engine and the model are never freed.
-void with_engine(PreparedModel& model, const Log& log, const std::function<void(Engine&)>& work);
+// The ranks then have `stop_time` to stop in, which is never less than a few seconds.
+void with_engine(PreparedModel& model, const Log& log, const std::function<void(Engine&)>& work,
+                 std::chrono::duration<double> stop_time = std::chrono::seconds(30));
 
 // The result refers to both arguments.
 ServedModel served_model(const PreparedModel& model, Service& service);

@@ -43,13 +43,16 @@ void run_serve(Settings settings, const Log& log) {
   if (settings.model.node.index == 0) server.emplace(settings.server, log);
   if (!server) settings.text.enabled = false;
   PreparedModel prepared = prepare_model(settings.model, settings.text, log);
-  with_engine(prepared, log, [&](Engine& engine) {
-    if (!server) return follow(engine, log);
-    ServedModel model = served_model(prepared, engine);
-    if (!settings.served_names.empty()) model.names = std::move(settings.served_names);
-    log.info("A request to try: {}", request_to_try(*server, model, !settings.server.api_keys.empty()));
-    server->run(model);
-  });
+  with_engine(
+      prepared, log,
+      [&](Engine& engine) {
+        if (!server) return follow(engine, log);
+        ServedModel model = served_model(prepared, engine);
+        if (!settings.served_names.empty()) model.names = std::move(settings.served_names);
+        log.info("A request to try: {}", request_to_try(*server, model, !settings.server.api_keys.empty()));
+        server->run(model);
+      },
+      settings.server.drain_time);
 }
 
 }  // namespace baleen

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 #include <string>
+#include <vector>
 
 #include "comm/bytes.h"
 #include "comm/network.h"
@@ -17,6 +19,10 @@ inline int node_of(const Network* network) { return network == nullptr ? 0 : net
 // hear.
 class Channel {
  public:
+  // A message may have any size, and goes over the network in parts of at most this.
+  static constexpr size_t kPartBytes = size_t{4} << 20;
+  static_assert(kPartBytes < kMaxMessageBytes);
+
   using Handler = std::function<void(int from, ByteReader& message)>;
 
   // `failed` hears what the handler throws.
@@ -27,12 +33,17 @@ class Channel {
   int node() const { return node_of(network_); }
   int nodes() const { return network_ == nullptr ? 1 : network_->nodes(); }
 
-  void send(int node, const ByteWriter& message) const { network_->send(node, topic_, message.bytes()); }
+  void send(int node, const ByteWriter& message) const;
   void send_to_others(const ByteWriter& message) const;
 
  private:
+  void receive(int from, bool last, Network::Bytes part);
+
   Network* network_;
   Topic topic_;
+  Handler handler_;
+  mutable std::mutex sending_;                       // keeps a message's parts together
+  std::vector<std::vector<std::byte>> first_parts_;  // of the message that each node is sending
 };
 
 }  // namespace baleen

@@ -75,11 +75,13 @@ class NodeEngine final : public Engine {
         threads_.emplace_back([&] { run(rank, [&] { rank.start(config, weights, progress); }); });
     } catch (const std::exception& error) {
       crew_.watch.report(crew_.ranks.first, error);
+      for (size_t local = threads_.size(); local < ranks_.size(); ++local)
+        crew_.watch.leave(ranks_[local].index());
     }
     return start_up_result_.get();
   }
 
-  bool has_stuck_rank() const { return crew_.watch.has_stuck_rank(); }
+  bool await_ranks() { return crew_.watch.await_ranks(); }
 
   const Plan& plan() const override { return crew_.plan; }
   const ServiceInfo& info() const override { return info_; }
@@ -94,6 +96,12 @@ class NodeEngine final : public Engine {
   void flush_prefix_cache() override { crew_.front_end.flush_prefix_cache(); }
 
   bool wait(std::chrono::duration<double> limit) override { return crew_.watch.wait(limit); }
+  void stop(std::chrono::duration<double> limit) override {
+    if (crew_.ranks.first == 0) crew_.switchboard.send_mail(0, {.stop = true});
+    crew_.watch.expect_end(limit);
+    crew_.watch.wait(std::chrono::duration<double>::max());
+    crew_.front_end.close(std::nullopt);
+  }
   void ask_to_stop() override { crew_.front_end.ask_to_stop(); }
 
   void restrict_steps(StepFreedom freedom) override { crew_.front_end.restrict_steps(freedom); }
@@ -120,7 +128,8 @@ class NodeEngine final : public Engine {
                                                 bytes.size(), bytes.begin());
                                   },
                               .timeout = std::chrono::duration<double>(
-                                  std::max(crew_.plan.steps.exchange.timeout_seconds, kLeastLinkSeconds))};
+                                  std::max(crew_.plan.steps.exchange.timeout_seconds, kLeastLinkSeconds)),
+                              .interrupted = [this] { return interrupted_.load(); }};
     for (int local = 0; local < crew_.ranks.count; ++local)
       crew_.links[local] = crew_.node.backends[local]->open_link(meeting);
   }
@@ -150,6 +159,7 @@ class NodeEngine final : public Engine {
   }
 
   void interrupt() {
+    interrupted_ = true;
     crew_.everyone.interrupt();
     crew_.leaders.interrupt();
     crew_.switchboard.interrupt();
@@ -161,6 +171,7 @@ class NodeEngine final : public Engine {
   std::deque<Rank> ranks_;
   std::vector<std::thread> threads_;
 
+  std::atomic<bool> interrupted_ = false;
   std::atomic<bool> start_up_ended_ = false;
   std::promise<std::optional<std::string>> start_up_;
   std::future<std::optional<std::string>> start_up_result_ = start_up_.get_future();
@@ -179,8 +190,8 @@ std::unique_ptr<Engine> start_engine(const Node& node, const ModelConfig& config
   auto engine = std::make_unique<NodeEngine>(node, plan);
   const std::optional<std::string> failure = engine->start(config, weights, progress);
   if (!failure) return engine;
-  // Waiting for that rank would keep the error from ever being told.
-  if (engine->has_stuck_rank()) std::ignore = engine.release();
+  // Joining a stuck rank would keep the error from ever being told.
+  if (!engine->await_ranks()) std::ignore = engine.release();
   throw Error(*failure);
 }
 

@@ -67,6 +67,9 @@ class Engine : public Service {
 
   // Returns whether node 0 has stopped this engine within the time. Throws Error if it has failed.
   virtual bool wait(std::chrono::duration<double> limit) = 0;
+  // On node 0, does what destroying it would; on the others, waits for that. Throws Error if the engine has
+  // failed, or names the ranks that have not stopped within the limit. Once it has returned, none is stuck.
+  virtual void stop(std::chrono::duration<double> limit) = 0;
   // Sets `stop_asked` in node 0's statistics, and nothing else.
   virtual void ask_to_stop() = 0;
 
@@ -82,6 +85,9 @@ class Engine : public Service {
 // Loads the weights, allocates the plan, probes the links between ranks and captures the graphs. All nodes
 // call it at once, and if it fails on one it throws on all. The config and the store need not outlive the
 // engine. `progress` hears, on another thread, how many weight bytes the node's first rank has loaded.
+//
+// It throws even if a rank is stuck, and that rank then goes on using all the arguments. So after an error a
+// program should exit without destroying them.
 std::unique_ptr<Engine> start_engine(const Node& node, const ModelConfig& config, const WeightStore& weights,
                                      const Plan& plan, const std::function<void(size_t)>& progress = {});
 

@@ -39,6 +39,7 @@ Watch::Watch(const StepPlan& plan, Network* network)
       ranks_(layout_.node_ranks(node_of(network))),
       turns_(ranks_.count),
       nodes_(layout_.nodes),
+      allowance_(fmt::format("for {} s (--watchdog-timeout)", limit_seconds_.value_or(0))),
       channel_(network, Topic::kFailure, std::bind_front(&Watch::hear, this),
                std::bind_front(&Watch::fail, this)) {
   if (network != nullptr) network->on_loss(std::bind_front(&Watch::lose, this));
@@ -119,11 +120,15 @@ void Watch::hear(int from, ByteReader& message) {
   const auto notice = message.read<Notice>();
   const auto text = message.read<std::string>();
   auto ranks = message.read<std::vector<int>>();
+  const auto allowance = message.read<std::string>();
   if (notice == Notice::kCause) return fail(text);
 
   const std::lock_guard lock(mutex_);
   if (notice == Notice::kDone) nodes_[from].done = true;
-  if (notice == Notice::kRollCall && !symptom_) symptom_ = text;
+  if (notice == Notice::kRollCall && !symptom_) {
+    symptom_ = text;
+    allowance_ = allowance;
+  }
   if (notice == Notice::kRoll) {
     nodes_[from].silent = std::move(ranks);
     if (!late_error_ && !text.empty()) late_error_ = text;
@@ -132,7 +137,7 @@ void Watch::hear(int from, ByteReader& message) {
 }
 
 void Watch::tell_others(Notice notice, const std::string& text, const std::vector<int>& ranks) const {
-  channel_.send_to_others(ByteWriter().write(notice, text, ranks));
+  channel_.send_to_others(ByteWriter().write(notice, text, ranks, allowance_));
 }
 
 void Watch::run() {
@@ -162,21 +167,30 @@ bool Watch::await_alarm(Lock& lock) {
     if (std::ranges::all_of(nodes_, &Peer::done)) return false;
 
     const auto first = std::ranges::min_element(turns_, {}, &Turn::deadline);
-    next_look_ = first->deadline;
+    next_look_ = std::min(first->deadline, end_deadline_);
     if (next_look_ == kNever) {
       changed_.wait(lock);
     } else if (Clock::now() < next_look_) {
       changed_.wait_until(lock, next_look_);
     } else {
-      const auto rank = ranks_.first + (first - turns_.begin());
-      symptom_ = fmt::format("{} has not finished{} in {} s (--watchdog-timeout)",
-                             first->step == 0 ? "start-up" : fmt::format("step {}", first->step),
-                             layout_.ranks() == 1 ? "" : fmt::format(" on rank {}", rank),
-                             *limit_seconds_ + (first->step == 0 ? kStartUpGraceSeconds : 0));
-      if (layout_.ranks() == 1) cause_ = symptom_;
+      miss_deadline(ranks_.first + static_cast<int>(first - turns_.begin()), first->step);
     }
   }
   return true;
+}
+
+void Watch::miss_deadline(int rank, uint64_t step) {
+  if (next_look_ == end_deadline_) {
+    allowance_ = fmt::format("in the {} s allowed for stopping", end_seconds_);
+    // The waits that are now cut short were not too long for the watchdog, so they must not be told.
+    symptom_ = late_error_ = "the last step has not finished " + allowance_;
+  } else {
+    symptom_ = fmt::format("{} has not finished{} in {} s (--watchdog-timeout)",
+                           step == 0 ? "start-up" : fmt::format("step {}", step),
+                           layout_.ranks() == 1 ? "" : fmt::format(" on rank {}", rank),
+                           *limit_seconds_ + (step == 0 ? kStartUpGraceSeconds : 0));
+  }
+  if (layout_.ranks() == 1) cause_ = symptom_;
 }
 
 void Watch::call_roll(Lock& lock) {
@@ -204,8 +218,8 @@ std::string Watch::verdict() const {
                       std::back_inserter(silent));
   }
   if (silent.empty()) return late_error_.value_or(unmet_wait_.value_or(*symptom_));
-  return fmt::format("{} {} not responded for {} s (--watchdog-timeout)", describe_ranks(silent),
-                     silent.size() == 1 ? "has" : "have", limit_seconds_.value_or(0));
+  return fmt::format("{} {} not responded {}", describe_ranks(silent), silent.size() == 1 ? "has" : "have",
+                     allowance_);
 }
 
 std::vector<int> Watch::ranks_present() const {
@@ -221,9 +235,17 @@ bool Watch::wait(std::chrono::duration<double> limit) {
   return true;
 }
 
-bool Watch::has_stuck_rank() const {
+void Watch::expect_end(std::chrono::duration<double> limit) {
+  if (!limit_seconds_) return;
   const std::lock_guard lock(mutex_);
-  return nodes_[channel_.node()].silent && !ranks_present().empty();
+  end_seconds_ = limit.count();
+  end_deadline_ = after(end_seconds_);
+  changed_.notify_all();
+}
+
+bool Watch::await_ranks() {
+  Lock lock(mutex_);
+  return changed_.wait_for(lock, kRollCallTime, [&] { return ranks_present().empty(); });
 }
 
 }  // namespace baleen

@@ -47,8 +47,10 @@ class Watch {
 
   // As Engine::wait.
   bool wait(std::chrono::duration<double> limit);
-  // Whether one of this node's ranks missed a roll call and has not left since.
-  bool has_stuck_rank() const;
+  // Calls the roll unless all nodes have finished in this time. A lone rank without a watchdog has no limit.
+  void expect_end(std::chrono::duration<double> limit);
+  // After a failure: gives this node's ranks the time of a roll call, and returns whether they have all left.
+  bool await_ranks();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -69,6 +71,7 @@ class Watch {
 
   void run();
   bool await_alarm(Lock& lock);
+  void miss_deadline(int rank, uint64_t step);
   void call_roll(Lock& lock);
   std::string verdict() const;
   std::vector<int> ranks_present() const;
@@ -87,6 +90,9 @@ class Watch {
   std::vector<Turn> turns_;
   std::vector<Peer> nodes_;
   Clock::time_point next_look_ = kNever;
+  Clock::time_point end_deadline_ = kNever;
+  double end_seconds_ = 0;
+  std::string allowance_;  // how long a silent rank has had, in words
   // If every rank answers the roll call, the last of these three that there is becomes the cause.
   std::optional<std::string> symptom_;     // what started it
   std::optional<std::string> unmet_wait_;  // whom a device was waiting for

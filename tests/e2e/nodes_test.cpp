@@ -242,6 +242,14 @@ TEST_F(Running, AKilledNode0IsNamedAtOnce) { kill(0); }
 TEST_F(Running, AFrozenNodeIsNamed) { freeze(3, true); }
 TEST_F(Running, AFrozenNode0IsNamedEvenWhenAllAreIdle) { freeze(0, false); }
 
+TEST_F(Running, ANodeThatIsFrozenAtShutdownIsNamed) {
+  start({"--watchdog-timeout=3600", "--shutdown-timeout=1"});
+  node(1).signal(SIGSTOP);
+  node(0).signal(SIGTERM);
+  EXPECT_EQ(node(0).wait(), 1);
+  EXPECT_THAT(node(0).log(), HasSubstr("ranks 2 to 3 have not responded in the 3 s allowed for stopping"));
+}
+
 TEST_F(Running, SigtermToAnyNodeDrainsAndAllExitZero) {
   for (const int index : {0, 2}) {
     start({"--shutdown-timeout=600"});

@@ -3,15 +3,21 @@
 
 #include <gmock/gmock.h>
 
+#include <cstdlib>
 #include <cstring>
+#include <iostream>
+#include <latch>
 #include <mutex>
 #include <set>
+#include <thread>
 
+#include "ops/device_link.h"
 #include "ranks/cluster.h"
 #include "request/complete.h"
 #include "support/backends.h"
 #include "support/forwarding.h"
 #include "support/random.h"
+#include "support/ranks.h"
 
 namespace baleen::test {
 namespace {
@@ -256,6 +262,24 @@ TEST_P(RankFailure, TheFrozenRankIsNamedAndNotThoseThatWaitForIt) {
   thaw.set_value();
 }
 
+TEST_P(RankFailure, ARankThatIsFrozenWhenTheEngineStopsIsNamedOnEveryNode) {
+  Cluster cluster(GetParam(), model_, options_, tripping(1));
+  std::promise<void> frozen;
+  std::promise<void> thaw;
+  trips_.upload = [&, uploads = 0, thawed = thaw.get_future().share()]() mutable {
+    if (++uploads != 9) return;
+    frozen.set_value();
+    thawed.wait();
+  };
+  std::vector<Pending> running = submit(cluster.engine(), endless_);
+  frozen.get_future().wait();
+  const std::string cause = "rank 1 has not responded in the 0.1 s allowed for stopping";
+  EXPECT_THAT([&] { cluster.engine().stop(100ms); }, fails_with(cause));
+  EXPECT_THAT([&] { cluster.engine(1).wait(20s); }, fails_with(cause));
+  EXPECT_EQ(common_failure(cluster, std::move(running)), cause);
+  thaw.set_value();
+}
+
 TEST_P(RankFailure, ASignalThatNeverComesEndsInATimeOutThoughEveryRankAnswers) {
   options_.watchdog_seconds = 2;
   std::atomic<bool> losing = false;
@@ -275,6 +299,56 @@ TEST_P(RankFailure, ALostNodeIsNamedByItsRanks) {
 }
 
 BALEEN_ON_TUNED_BACKENDS(RankFailure);
+
+// In a process of its own, since the engine is never freed.
+TEST(StartUpDeathTest, AFailureIsToldThoughAnotherRankIsStuckInItsWeights) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto start = [] {
+    std::latch stuck(1);
+    const std::array<TrippedStream::Trips, 2> trips = {{{[&] {
+                                                          stuck.count_down();
+                                                          std::this_thread::sleep_for(24h);
+                                                        }},
+                                                        {[&] {
+                                                          stuck.wait();
+                                                          fail("the disk is gone");
+                                                        }}}};
+    Cluster cluster("cpu", 2, {.wrap_stream = [&](int rank, std::unique_ptr<Stream> stream) {
+                      return std::make_unique<TrippedStream>(std::move(stream), trips[rank]);
+                    }});
+    std::cerr << cluster.try_start(TinyModel("v3_wide", kNarrow), small_steps({.groups = 2}))[0];
+    std::abort();
+  };
+  EXPECT_DEATH(start(), "rank 1: the disk is gone");
+}
+
+// Node 1 cannot open its link, and node 0 waits for it as a library would.
+class HalfLinkedBackend final : public ForwardingBackend {
+ public:
+  HalfLinkedBackend() : ForwardingBackend(make_backend("cpu", 1)) {}
+
+  std::shared_ptr<DeviceLink> open_link(const LinkMeeting& meeting) override {
+    std::array id = {static_cast<std::byte>(7 + meeting.node)};
+    meeting.broadcast(id);
+    require(meeting.node == 0, "no route to {}", static_cast<int>(id[0]));
+    for (int tries = 0; tries < 20000 && !meeting.interrupted(); ++tries) std::this_thread::sleep_for(1ms);
+    EXPECT_TRUE(meeting.interrupted());
+    fail("the link gave up");
+  }
+};
+
+TEST(StartUp, AFailureElsewhereEndsTheWaitForALink) {
+  const TinyModel model("v3_wide", kNarrow);
+  const auto networks = make_local_networks(2);
+  on_ranks(2, [&](int index) {
+    HalfLinkedBackend backend;
+    const Node node{{&backend}, networks[index].get()};
+    Plan plan = make_plan(node, model.config, *model.weights, small_steps({.groups = 2, .nodes = 2}));
+    plan.steps.exchange.device_links = true;
+    EXPECT_THAT([&] { start_engine(node, model.config, *model.weights, plan); },
+                ThrowsMessage<Error>(testing::StrEq("rank 1: no route to 7")));
+  });
+}
 
 }  // namespace
 }  // namespace baleen::test

@@ -2,11 +2,14 @@
 
 #include <gmock/gmock.h>
 
+#include <set>
 #include <thread>
 
+#include "engine/channel.h"
 #include "ranks/cluster.h"
 #include "request/complete.h"
 #include "support/backends.h"
+#include "support/ranks.h"
 
 namespace baleen::test {
 namespace {
@@ -106,12 +109,43 @@ TEST_P(RankServing, OtherNodesTakeNoRequestsAndStopWithTheFirst) {
   ASSERT_TRUE(comes_true([](const ServiceStats& stats) { return stats.stop_asked && stats.running == 2; }));
   EXPECT_FALSE(engine(1).wait(0s));
 
-  cluster().stop_node(0);
+  engine().stop(20s);
   EXPECT_TRUE(engine(1).wait(20s));
   for (Pending& request : running) EXPECT_EQ(request.result.get().finish, Finish::kCancelled);
 }
 
 BALEEN_ON_TUNED_BACKENDS(RankServing);
+
+TEST(Channel, CarriesMessagesOfAnySizeInPartsThatTheNetworkTakes) {
+  const auto networks = make_local_networks(3);
+  const auto failed = [](const std::string& cause) { ADD_FAILURE() << cause; };
+  // With its length, the second fills its last part exactly.
+  std::vector<std::string> texts = {std::string(5 * Channel::kPartBytes / 2, 'a'),
+                                    std::string(2 * Channel::kPartBytes - sizeof(uint64_t), 'b'), "c"};
+  texts[0].back() = 'z';
+
+  std::multiset<std::string> heard;
+  std::promise<void> all_heard;
+  const Channel receiver(
+      networks[1].get(), Topic::kRequests,
+      [&](int /*from*/, ByteReader& message) {
+        heard.insert(message.read<std::string>());
+        if (heard.size() == texts.size()) all_heard.set_value();
+      },
+      failed);
+  std::promise<size_t> first_part;
+  networks[2]->listen(Topic::kRequests, [&, seen = 0](int, Network::Bytes, Network::Bytes body) mutable {
+    if (seen++ == 0) first_part.set_value(body.size());
+  });
+
+  const Channel sender(networks[0].get(), Topic::kRequests, {}, failed);
+  on_ranks(3, [&](int i) { sender.send(1, ByteWriter().write(texts[i])); });
+  ASSERT_EQ(all_heard.get_future().wait_for(20s), std::future_status::ready);
+  EXPECT_TRUE(heard == std::multiset(texts.begin(), texts.end()));
+  sender.send(2, ByteWriter().write(texts[0]));
+  EXPECT_EQ(first_part.get_future().get(), Channel::kPartBytes);
+  networks[2]->listen(Topic::kRequests, {});
+}
 
 }  // namespace
 }  // namespace baleen::test

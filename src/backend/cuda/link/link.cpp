@@ -40,10 +40,13 @@ class NcclLink final : public DeviceLink {
     Nccl::Id id{};
     if (meeting.node == 0) check(nccl_.make_id(&id));
     meeting.broadcast(id);
+    interrupted_ = meeting.interrupted;
     started_ = Clock::now();
     Nccl::Config config{.blocking = 0, .cluster_blocks = 0, .fewest_blocks = 1, .most_blocks = kMostBlocks};
     check(nccl_.join(&communicator_, meeting.nodes, id, meeting.node, &config));
   }
+
+  void end_meeting() { interrupted_ = nullptr; }
 
   void start(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
     use_gpu(gpu_);
@@ -81,6 +84,8 @@ class NcclLink final : public DeviceLink {
   }
 
   bool keep_waiting() const {
+    require(!interrupted_ || !interrupted_(), "NCCL on GPU {} was stopped while it waited for another node",
+            gpu_);
     require(Clock::now() - started_ < timeout_,
             "NCCL on GPU {} has waited {:g} s for another node; NCCL_DEBUG=INFO shows how it connects", gpu_,
             timeout_.count());
@@ -98,6 +103,7 @@ class NcclLink final : public DeviceLink {
   OwnedStream stream_;
   Nccl::Communicator* communicator_ = nullptr;
   Clock::time_point started_;
+  std::function<bool()> interrupted_;  // only during the meeting
 };
 
 std::unique_ptr<DeviceLink> connect(DeviceMemory& memory, const LinkMeeting& meeting) {
@@ -120,6 +126,7 @@ std::unique_ptr<DeviceLink> connect(DeviceMemory& memory, const LinkMeeting& mee
   }
   link->start(sends, receives);
   link->wait_until(&NcclLink::finished);
+  link->end_meeting();
   return link;
 }
 
