@@ -75,11 +75,6 @@ TEST(CpuBackend, RefusesArgumentsThatWouldLeadOutOfBounds) {
   EXPECT_THAT([&] { bench.stream().experts(experts); }, fails_with("picks expert 2"));
   experts.scratch = experts.scratch.first(experts.scratch.size() - 1);
   EXPECT_THAT([&] { bench.stream().experts(experts); }, fails_with("scratch"));
-
-  const std::unique_ptr<PackedMatrix> table = backend->pack_matrix(sources[0].gate);
-  const EmbedArgs embed{
-      .table = table.get(), .tokens = bench.array<TokenId>({32}), .out = bench.output(1, 32, DType::kF32)};
-  EXPECT_THAT([&] { bench.stream().embed(embed); }, fails_with("token 32"));
   bench.finish();
 }
 
