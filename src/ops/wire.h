@@ -4,6 +4,7 @@
 // with a signal that says when they are there. A *record* is a Seal, in dispatch then a Route, and then one
 // row.
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -72,7 +73,7 @@ struct alignas(16) Seal {
   uint16_t covers = 0;  // in a reply, a bit for each of the row's picks that it stands for
   uint8_t slice = 0;    // in a reply
   Form form = Form::kToken;
-  uint16_t unused = 0;
+  uint16_t weights = 0;  // in a reply, digest_weights of what it covers, as the origin read them
 };
 
 // A token's picks, in ascending order of expert. Entries past the last are -1, -1 and zero.
@@ -88,6 +89,17 @@ static_assert(sizeof(Fault) == 8 && sizeof(Seal) == 32 && sizeof(Route) == 128);
 // one word is certain to show.
 constexpr uint64_t checksum_term(uint32_t word, uint32_t index) {
   return uint64_t{word} * static_cast<uint32_t>((2 * index + 1) * 0x9E3779B1U);
+}
+
+// Holders and gateways apply routing weights from a read of their own, beside the one that is checksummed.
+// So replies show the home which weights were applied. Any one flipped bit changes this.
+constexpr uint16_t digest_weights(const float* weights, uint32_t picks) {
+  uint32_t digest = 0;
+  for (int pick = 0; picks >> pick != 0; ++pick) {
+    const auto bits = std::bit_cast<uint32_t>(weights[pick]);
+    if ((picks >> pick & 1) != 0) digest ^= ((bits ^ bits >> 16) & 0xFFFF) << pick;
+  }
+  return static_cast<uint16_t>(digest ^ digest >> 16);
 }
 
 // Every part of a record is filled up to 16 bytes with zeros.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <latch>
 #include <numeric>
 #include <set>
@@ -223,6 +224,21 @@ TEST_P(Faults, AReplyThatWasNotAskedForIsBlamedOnItsOrigin) {
   const Site relay = trials.site(2, Leg::kRelay);
   check_forgery(trials, relay, kMisrouted, "a row of padding", [](Record& r) { r.seal().row = 1; });
   check_forgery(trials, relay, kMisrouted, "another node's pick", [](Record& r) { r.seal().covers = 1; });
+}
+
+// As if the holder had read other weights than those that it checksummed. The home, rank 3, hears from its
+// gateway.
+TEST_P(Faults, TheHomeSeesWhichWeightsWereApplied) {
+  Trials trials =
+      open({.layout = kTwoByTwo, .rule = kRule}, {.group_rows = {3, 0, 0, 3}, .first_experts = 6});
+  for (const auto& [home, sender] : {std::pair(0, 0), std::pair(3, 1)}) {
+    const Outcome outcome = trials.run_with(trials.site(home, Leg::kDispatch), random_, [](Parcel& parcel) {
+      float& weight = parcel.records[0].route().weights[4];
+      weight = std::nextafter(weight, 0.0F);
+      parcel.records[0].reseal();
+    });
+    EXPECT_TRUE(trials.judge(outcome, {kDamaged, {sender, 1}, home}));
+  }
 }
 
 TEST_P(Faults, ASignalMustFitItsBoxAndItsTurn) {

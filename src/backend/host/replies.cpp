@@ -82,6 +82,7 @@ void send_answers(const Clerk& clerk, const ExpertPort& port, const Token& token
     } else {
       std::memcpy(record + sizeof(Seal), first.values, port.hidden * size_of(port.dtype));
     }
+    seal.weights = digest_weights(token.route.weights, seal.covers);
     clerk.seal(record, port.reply_bytes(), seal);
     rest &= ~uint32_t{seal.covers};
   }
@@ -134,6 +135,8 @@ bool gather_answers(const Clerk& clerk, const ExpertPort& port, const Token& tok
     if (seal.origin != sender || !answers_pick(port, token, slice, p, seal) ||
         (seal.covers & ~answers.picks) != 0)
       return blame_origin(kMisrouted, record, expert);
+    if (seal.weights != digest_weights(token.route.weights, seal.covers))
+      return clerk.blame(kDamaged, sender, expert);
     answers.by_pick[p] = {record + sizeof(Seal), seal.form, seal.expert, seal.covers};
     covered |= seal.covers;
   }

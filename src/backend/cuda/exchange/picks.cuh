@@ -56,8 +56,8 @@ struct RowPicks {
   }
 };
 
-__device__ __forceinline__ Seal reply_seal(const Now& now, int origin, int home, int row, int expert,
-                                           int slice, Cover cover) {
+__device__ __forceinline__ Seal reply_seal(const Now& now, const RowPicks& picks, int origin, int home,
+                                           int row, int expert, int slice, Cover cover) {
   return {.stamp = now.stamp(),
           .row = row,
           .origin = static_cast<int16_t>(origin),
@@ -65,7 +65,8 @@ __device__ __forceinline__ Seal reply_seal(const Now& now, int origin, int home,
           .expert = static_cast<int16_t>(expert),
           .covers = static_cast<uint16_t>(cover.picks),
           .slice = static_cast<uint8_t>(slice),
-          .form = cover.form};
+          .form = cover.form,
+          .weights = digest_weights(picks.weights, cover.picks)};
 }
 
 // For a reply that lies where it should not, whose seal is all that says who wrote it.
@@ -117,7 +118,7 @@ __device__ __forceinline__ int find_replies(const Now& now, const ExpertPort& po
         const Cover cover =
             picks.cover(port, pick, slice, local ? Range{holder, 1} : layout.node_ranks(node));
         due = (local || at_home) && first_bit(cover.picks) == pick;
-        wanted = reply_seal(now, local ? holder : layout.gateway(now.rank(), node), home, row,
+        wanted = reply_seal(now, picks, local ? holder : layout.gateway(now.rank(), node), home, row,
                             picks.experts[pick], slice, cover);
         term = picks.term(nullptr, wanted.origin, cover);
       }
@@ -139,6 +140,8 @@ __device__ __forceinline__ int find_replies(const Now& now, const ExpertPort& po
         if (!is_intact(now, record, seal, port.reply_bytes()))
           now.report(kDamaged, wanted.origin, wanted.expert);
         blame_origin(now, port, kMisrouted, seal, wanted.expert);
+      } else if (seal.weights != wanted.weights) {
+        now.report(kDamaged, wanted.origin, wanted.expert);
       } else {
         listed = true;
         term.row = record + kSealChunks;

@@ -99,13 +99,15 @@ __global__ void __launch_bounds__(kRowThreads) reply_rows(const __grid_constant_
     for (uint32_t left = here; left != 0;) {
       const int pick = first_bit(left);
       const Cover cover = picks.cover(port, pick, slice, {now.rank(), 1});
-      const Seal seal = reply_seal(now, now.rank(), home, row, held[pick], slice, cover);
       uint4* record = record_at(tray, port.place(row, slice, pick), port.reply_bytes());
       const Parts parts =
           write_body<Sum, false>(now, record, terms + bits_below(here, pick), __popc(cover.picks),
                                  cover.form != Seal::Form::kPick, port.hidden / kOctet);
       const uint64_t checksum = total_checksum(now, parts.checksum);
-      if (threadIdx.x == 0) store_seal(now, record, seal, checksum);
+      if (threadIdx.x == 0) {
+        store_seal(now, record, reply_seal(now, picks, now.rank(), home, row, held[pick], slice, cover),
+                   checksum);
+      }
       left &= ~cover.picks;
     }
   }
@@ -166,7 +168,8 @@ __global__ void __launch_bounds__(kRowThreads)
       const uint64_t checksum = total_checksum(now, parts.checksum);
       if (threadIdx.x == 0) {
         store_seal(now, record,
-                   reply_seal(now, now.rank(), home, row, picks.experts[lead.pick], slice, cover), checksum);
+                   reply_seal(now, picks, now.rank(), home, row, picks.experts[lead.pick], slice, cover),
+                   checksum);
       }
     }
     __syncthreads();
