@@ -13,8 +13,8 @@ struct LinkMeeting {
   int nodes = 0;
   std::function<void(std::span<std::byte>)> broadcast;  // every node calls it, and gets node 0's bytes
   std::chrono::duration<double> timeout{};
-  std::function<bool()>
-      interrupted;  // if set, it is polled while the link opens, which throws once it is true
+  // If set, it is polled while the link opens, which throws once it is true.
+  std::function<bool()> interrupted;
 };
 
 // Moves device memory of exactly known size between nodes, beside the rank's own stream. One thread uses it.

@@ -12,20 +12,21 @@
 namespace baleen::cuda {
 
 struct Nccl {
-  static constexpr int kOldestVersion = 21800;
+  // Releases from 2.23 to 2.26 keep a group's job in thread-local memory, which races when it does not block.
+  static constexpr int kOldestVersion = 22700;
   static constexpr int kBytes = 1;  // the element type
 
   enum class Result : int { kSuccess = 0, kInProgress = 7 };
   struct Communicator;
   using Id = std::array<std::byte, 128>;
 
-  // As of kOldestVersion. Later ones take their defaults for what they have added.
+  // As of release 2.18. Later ones take their defaults for what they have added.
   struct Config {
     static constexpr int kUnset = INT_MIN;
 
     size_t size = sizeof(Config);
     unsigned magic = 0xcafebeef;
-    unsigned version = kOldestVersion;
+    unsigned version = 21800;
     int blocking = kUnset;
     int cluster_blocks = kUnset;
     int fewest_blocks = kUnset;
