@@ -36,6 +36,7 @@ struct Verdict {
   std::optional<LayerDifference> first_layer;
   bool only_untraced = false;  // the answers that differ came right when they were traced
 
+  bool own_reference() const { return layout.layout() == reference.layout(); }
   bool same() const { return answers.empty() && !first_layer; }
 };
 

@@ -26,6 +26,9 @@ int first_rank(const Verdict& verdict) {
 }  // namespace
 
 std::string summary(const Verdict& verdict) {
+  if (verdict.same() && verdict.own_reference()) {
+    return "the layout gives the same bits each time; it is its own reference, so its slicing was not tested";
+  }
   if (verdict.same()) return "the layout gives the reference's bits";
   if (const auto& first = verdict.first_layer) {
     return fmt::format(
@@ -83,6 +86,7 @@ std::string to_json(const Verdict& verdict) {
               {"summary", summary(verdict)},
               {"layout", layout_json(verdict.layout.layout())},
               {"reference", layout_json(verdict.reference.layout())},
+              {"own_reference", verdict.own_reference()},
               {"numerics", verdict.numerics},
               {"requests", verdict.requests},
               {"tokens", verdict.tokens},

@@ -268,6 +268,7 @@ TEST_F(Program, VerifiesOnNodesWhoseReferenceNeedsBoth) {
   EXPECT_EQ(first.status, 0) << first.err;
   EXPECT_EQ(second.status, 0) << second.err;
   EXPECT_THAT(first.out, HasSubstr("SAME"));
+  EXPECT_THAT(first.out, HasSubstr("it is its own reference"));
   EXPECT_EQ(second.out, "");
 }
 
