@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <map>
 
 #include "checkpoint/tensor_table.h"
@@ -12,6 +13,8 @@ namespace {
 
 constexpr size_t kSampledTensors = 512;  // of each role
 constexpr size_t kSampleBytes = size_t{32} << 10;
+// Heartbeats come from a thread that does no model work, so a long step does not delay them.
+constexpr double kMostSilentSeconds = 20;
 
 struct Terms {
   template <class T>
@@ -149,15 +152,15 @@ std::unique_ptr<Network> meet_nodes(const ModelOptions& options, const PreparedM
   add_options(options, steps, terms);
 
   const NodeOptions& node = options.node;
-  auto network =
-      connect_over_ucx({.nodes = steps.layout().nodes,
-                        .node = node.index,
-                        .address = node.address,
-                        .port = node.port,
-                        .meeting_timeout = std::chrono::duration<double>(node.meeting_seconds),
-                        .silence_timeout = std::chrono::duration<double>(steps.exchange.timeout_seconds),
-                        .terms = std::move(terms.all),
-                        .log = [&](const std::string& line) { log.info("{}", line); }});
+  const double silent_seconds = std::min(steps.exchange.timeout_seconds, kMostSilentSeconds);
+  auto network = connect_over_ucx({.nodes = steps.layout().nodes,
+                                   .node = node.index,
+                                   .address = node.address,
+                                   .port = node.port,
+                                   .meeting_timeout = std::chrono::duration<double>(node.meeting_seconds),
+                                   .silence_timeout = std::chrono::duration<double>(silent_seconds),
+                                   .terms = std::move(terms.all),
+                                   .log = [&](const std::string& line) { log.info("{}", line); }});
   log.info("All {} nodes have met, and agree", steps.layout().nodes);
   return network;
 }

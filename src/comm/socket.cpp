@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
-#include <set>
 #include <system_error>
 
 #include "core/error.h"
@@ -111,22 +110,20 @@ Address own_address(const Descriptor& socket) {
   return address;
 }
 
-std::vector<std::string> other_interfaces(const Address& address) {
+Interfaces list_interfaces(const Address& address) {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) fail("cannot list the network interfaces: {}", reason());
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
 
   const std::string host = host_of(address.get());
-  std::set<std::string> names;
-  std::string own;
+  Interfaces found;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const std::string name(entry->ifa_name, std::strcspn(entry->ifa_name, ":"));  // eth0:1 is eth0
-    names.insert(name);
+    found.names.insert(name);
     const bool loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0 && address.is_loopback();
-    if (loopback || host_of(entry->ifa_addr) == host) own = name;
+    if (loopback || host_of(entry->ifa_addr) == host) found.holder = name;
   }
-  if (names.erase(own) == 0) return {};
-  return {names.begin(), names.end()};
+  return found;
 }
 
 void poll_until(std::span<pollfd> entries, Instant deadline) {

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -57,8 +58,11 @@ Descriptor connect_to(const Address& address, Instant deadline);
 Descriptor accept_from(const Descriptor& listener, Address& caller);
 Address own_address(const Descriptor& socket);
 
-// The names of this machine's interfaces, less the one that has `address`. Empty if none has it.
-std::vector<std::string> other_interfaces(const Address& address);
+struct Interfaces {
+  std::set<std::string> names;  // all of this machine's
+  std::string holder;           // the one that has the address, or empty
+};
+Interfaces list_interfaces(const Address& address);
 
 // It may return early. Entries with a negative descriptor are skipped.
 void poll_until(std::span<pollfd> entries, Instant deadline);

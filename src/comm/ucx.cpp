@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <sstream>
 
 #include "core/error.h"
 #include "core/units.h"
@@ -72,6 +73,21 @@ void set_up_process() {
   }
 }
 
+// UCX would listen on every interface, and might choose one that leads to no other node.
+std::set<std::string> unwanted_interfaces(const Address& address) {
+  const auto [all, holder] = list_interfaces(address);
+  std::set<std::string> others = all;
+  const char* chosen = std::getenv("GLOO_SOCKET_IFNAME");
+  if (chosen == nullptr || *chosen == 0) return others.erase(holder) != 0 ? others : std::set<std::string>();
+  std::istringstream list(chosen);
+  for (std::string name; std::getline(list, name, ',');) {
+    require(all.contains(name), "GLOO_SOCKET_IFNAME names '{}', but this machine's interfaces are {}", name,
+            fmt::join(all, ", "));
+    others.erase(name);
+  }
+  return others;
+}
+
 }  // namespace
 
 void check_ucx(ucs_status_t status, const std::string& attempt) {
@@ -92,8 +108,7 @@ UcxContext open_ucx(const Address& address) {
     if (!user_has_set(name)) check_ucx(ucp_config_modify(config, name, value), fmt::format("set {}", name));
   };
   for (const auto& [name, value] : kContextSettings) prefer(name, value);
-  // UCX would listen on every interface, and might choose one that leads to no other node.
-  if (const std::vector<std::string> others = other_interfaces(address); !others.empty()) {
+  if (const std::set<std::string> others = unwanted_interfaces(address); !others.empty()) {
     prefer("NET_DEVICES", fmt::format("^{}", fmt::join(others, ",")).c_str());
   }
 

@@ -218,6 +218,11 @@ TEST_F(Meet, APortThatSomethingElseHasIsNamed) {
   EXPECT_THAT(error_of(std::move(second)), HasSubstr("is no node 0"));
 }
 
+TEST_F(Meet, TheUsersChoiceOfInterfacesIsChecked) {
+  const Variable interfaces("GLOO_SOCKET_IFNAME", "lo,nonesuch0");
+  EXPECT_THAT(error_of(join(port_.rendezvous(1, 0))), HasSubstr("GLOO_SOCKET_IFNAME names 'nonesuch0'"));
+}
+
 TEST_F(Meet, TheUsersChoiceOfDevicesHolds) {
   const Variable transports("UCX_TLS", "tcp");
   const Variable devices("UCX_NET_DEVICES", "nonesuch0");
