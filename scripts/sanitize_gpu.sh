@@ -7,6 +7,8 @@ folder=$1
 shift
 [[ $# -gt 0 ]] || set -- memcheck synccheck racecheck
 export BALEEN_REQUIRE_GPU=1
+# The tools run one kernel at a time, so only ranks that take turns can wait for each other.
+in_turns='*Sixteen*/cuda'
 
 # Prints a job a line: the tool, the program, its test filter, and which of how many shards.
 shards() { for ((i = 0; i < $4; ++i)); do echo "$1 $folder/$2 $3 $i $4"; done; }
@@ -18,8 +20,10 @@ jobs_for() {
       shards "$1" engine_test '*/cuda' 6
       shards "$1" reference_test '*cuda*' 4
       shards "$1" ops_test '*/cuda' 8
+      shards "$1" exchange_test "$in_turns" 2
       ;;
     racecheck)
+      shards "$1" exchange_test "$in_turns" 2
       for test in Linear.F32 Linear.Fp8WithQuantizedInput Experts.{Bf16,Fp8WithPlainInput,Fp8WithQuantizedInput} \
         Norm.AddsAndQuantizes Route.BiasChoosesButDoesNotWeigh {Latent,Grouped}Attention.GeneratedRowsAndPadding \
         Sample.ALogitThatIsNotFiniteIsReported; do

@@ -124,6 +124,8 @@ TEST_P(GroupExchange, AGroupMaySpanNodes) { check({.group_size = 8, .nodes = 4},
 
 TEST_P(GroupExchange, ALargeSumTakesTwoExchangesAndHasTheSameBits) { check({.group_size = 3}, 7168, {37}); }
 
+TEST_P(GroupExchange, AGroupMayHaveSixteenMembers) { check({.group_size = 16}, 96, {19}); }
+
 using GroupKernels = GroupExchange;
 
 // No instruction set's vectors divide this width.
