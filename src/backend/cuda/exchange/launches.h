@@ -13,7 +13,7 @@ inline constexpr int kRowThreads = 512;
 struct RowWork {
   int most = 0;
   int expected = 0;
-  int bytes = 0;             // of a row
+  int bytes = 0;            // of a row
   int chunks_a_thread = 0;  // in one pass along it
 };
 
