@@ -169,7 +169,7 @@ TEST_P(Faults, ARecordWithAGoodChecksumMustStillMakeSense) {
     r.route().slots[4] = r.route().slots[5];
   });
   check_forgery(trials, token, kMisrouted, "no pick in the node", [](Record& r) {
-    for (int16_t p = 0; p < kRule.picks; ++p) r.route().experts[p] = r.route().slots[p] = p;
+    for (int p = 0; p < kRule.picks; ++p) r.route().experts[p] = r.route().slots[p] = static_cast<int16_t>(p);
   });
 
   const Site reply = trials.site(1, Leg::kReply);

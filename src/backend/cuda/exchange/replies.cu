@@ -51,14 +51,14 @@ __device__ __forceinline__ Parts write_body(const Now& now, uint4* record, const
   Parts parts;
   if (summed) {
     parts.balance = add_terms<Sum, kSealed>(now, terms, count, chunks, [&](int chunk, uint4 bits) {
-      __stwb(record + kSealChunks + chunk, bits);
+      store_global(record + kSealChunks + chunk, bits);
       if (now.checksums()) parts.checksum += checksum_of(bits, kSealChunks + chunk);
     });
   } else {
     const uint4* from = terms[0].row;
     parts.checksum = copy_chunks(
         now, chunks, [&](int chunk) { return load_fresh(from + chunk, Reuse::kOnce); },
-        [&](int chunk, uint4 bits) { __stwb(record + kSealChunks + chunk, bits); });
+        [&](int chunk, uint4 bits) { store_global(record + kSealChunks + chunk, bits); });
     parts.balance = weigh(parts.checksum, 0);
   }
   return parts;

@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kRowThreads)
 
   const auto store = [&](int chunk, uint4 bits) {
 #pragma unroll 1
-    for (int i = 0; i < copies; ++i) __stwb(departure.records[i] + chunk, bits);
+    for (int i = 0; i < copies; ++i) store_global(departure.records[i] + chunk, bits);
   };
   const uint4* from = chunks_of(travelling(args.input), row);
   const auto load_extra = [&](int chunk) {

@@ -33,6 +33,12 @@ __device__ __forceinline__ uint64_t load_acquire(const uint64_t* from) {
   return bits;
 }
 
+// Names the address space, which the compiler cannot tell for a pointer that it has read from a table.
+__device__ __forceinline__ void store_global(uint4* to, uint4 bits) {
+  asm("st.global.wb.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z),
+      "r"(bits.w)
+      : "memory");
+}
 __device__ __forceinline__ void store_whole(uint64_t* to, uint64_t bits) {
   asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(to), "l"(bits) : "memory");
 }
