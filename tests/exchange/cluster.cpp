@@ -149,8 +149,9 @@ Cluster::Cluster(const std::string& backend, const ExchangePlan& plan, int cpu_t
   }
   const DeviceTraits& traits = backends[0]->traits();
   plan_.dtype = traits.activation_dtype;
-  // Ranks on a CPU may share few cores with much else.
-  if (plan_.timeout_seconds == 0) plan_.timeout_seconds = traits.host_memory ? 60 : 2;
+  // Ranks on a CPU may share few cores with much else, and those that take turns on a GPU also run under
+  // compute-sanitizer.
+  if (plan_.timeout_seconds == 0) plan_.timeout_seconds = traits.host_memory || size() > 8 ? 60 : 2;
 
   on_ranks(size(), [&](int rank) {
     ranks_[rank] = std::make_unique<ClusterRank>(std::move(backends[rank]), plan_, rank);
