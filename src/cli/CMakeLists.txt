@@ -5,8 +5,8 @@ find_package(yaml-cpp REQUIRED)
 baleen_library(cli
   SOURCES
     argument.cpp backends.cpp bench.cpp bench_flags.cpp bench_overlap.cpp chat.cpp commands.cpp config_file.cpp
-    flags.cpp help.cpp json_argument.cpp loading.cpp meeting.cpp model_flags.cpp parse_settings.cpp
-    peer_flags.cpp rank_flags.cpp resolve_ranks.cpp serve.cpp verify.cpp
+    flag_reference.cpp flags.cpp help.cpp json_argument.cpp loading.cpp meeting.cpp model_flags.cpp
+    parse_settings.cpp peer_flags.cpp rank_flags.cpp resolve_ranks.cpp serve.cpp verify.cpp
     chat/conversation.cpp chat/local_responder.cpp chat/remote_responder.cpp chat/terminal.cpp
   PUBLIC baleen_bench baleen_engine baleen_server baleen_text
   PRIVATE baleen_checkpoint baleen_comm baleen_cpu $<TARGET_NAME_IF_EXISTS:baleen_cuda>

@@ -23,7 +23,7 @@ void set_modes(const Argument& a, Settings& s) {
 FlagGroup verify_flags() { return {"Report", {json_flag()}}; }
 
 FlagGroup model_bench_flags() {
-  return {"Benchmark",
+  return {"Model benchmark",
           {
               {"--prefill-tokens", "N",
                "The prefill prompt's length (default 2048, or 512 on the CPU; 0 skips prefill)",
@@ -42,7 +42,7 @@ FlagGroup model_bench_flags() {
 
 FlagGroup exchange_bench_flags() {
   return {
-      "Benchmark",
+      "Exchange benchmark",
       {
           {"--modes", "MODE...", "low_latency, high_throughput, or both (default)", set_modes},
           {"--ranks", "N...", "Exchange among each of these numbers of ranks (default 2 8)",
@@ -74,7 +74,7 @@ FlagGroup exchange_bench_flags() {
 }
 
 FlagGroup overlap_bench_flags() {
-  return {"Benchmark",
+  return {"Overlap benchmark",
           {
               {"--batch-size", "N", "Requests decoding in each group (default 64)",
                [](auto& a, auto& s) { s.overlap.batch = a.integer(1); }},

@@ -23,6 +23,8 @@ Settings parse_settings(const Command& command, std::span<const std::string> wor
                         std::span<const std::string> environment = {});
 
 std::string help_text(const Command& command);
+// Every flag of every command, as the Markdown of docs/flags.md.
+std::string flag_reference(std::span<const Command> commands);
 
 // "; did you mean X?" for the nearest candidate, or nothing if none is near.
 std::string suggestion(std::string_view word, std::span<const std::string> candidates);

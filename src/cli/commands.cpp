@@ -24,7 +24,8 @@ std::string overview(const std::vector<Command>& commands) {
   std::string text = "Usage: baleen COMMAND [MODEL] [FLAGS]\n\n";
   for (const Command& command : commands) text += fmt::format("  {:<16}{}\n", command.name, command.summary);
   return text +
-         "\n`baleen COMMAND --help` lists a command's flags, and `baleen --version` prints the version.\n";
+         "\n`baleen COMMAND --help` lists a command's flags, and `baleen --flags` all of them as Markdown.\n"
+         "`baleen --version` prints the version.\n";
 }
 
 bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
@@ -88,6 +89,10 @@ int run_program(std::span<const std::string> words, std::span<const std::string>
   if (words.empty()) return report(kMisused, "no command was given\n" + overview(commands));
   if (words[0] == "--version" || words[0] == "-v") {
     fmt::print("baleen {}\n", build_name());
+    return 0;
+  }
+  if (words[0] == "--flags") {
+    fmt::print("{}", flag_reference(commands));
     return 0;
   }
   std::vector<std::string> names;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The option table, which the parser and the help read.
+// The option table, which the parser, the help and the reference page read.
 
 #include <cstdint>
 #include <functional>

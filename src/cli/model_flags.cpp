@@ -74,7 +74,9 @@ FlagGroup checkpoint_flags() {
            [](auto& a, auto& s) { s.model.seed = a.size(0); }},
           {"--dtype", "TYPE", "auto or bfloat16; weights keep their stored type", set_dtype},
           {"--quantization -q", "FORMAT",
-           "fp8, which checks that the checkpoint is; the format is always detected", set_quantization},
+           "fp8, which checks that the checkpoint is; the format is always detected, and nothing is "
+           "quantized while loading",
+           set_quantization},
           no_effect("--trust-remote-code", "", "no code from a checkpoint is ever run"),
       },
       true};
@@ -105,15 +107,15 @@ FlagGroup engine_flags() {
           {"--mem-fraction-static", "SHARE", "The share for weights and the KV pool alone",
            [](auto& a, auto& s) { s.model.engine.static_fraction = a.real(0, 1); }},
           {"--kv-cache-memory-bytes", "SIZE",
-           "The KV pool's size, such as 4GiB (default on the CPU: at most 2GiB)",
+           "Each rank's KV pool, such as 4GiB (default on the CPU: at most 2GiB)",
            [](auto& a, auto& s) { s.model.engine.kv_cache_bytes = a.size(1); }},
-          {"--max-total-tokens", "N", "The KV pool's size in tokens",
+          {"--max-total-tokens", "N", "Each rank's KV pool, in tokens",
            [](auto& a, auto& s) { s.model.engine.kv_cache_tokens = a.size(1); }},
           {"--kv-cache-dtype", "TYPE", "auto or bf16",
            [](auto& a, auto&) {
              if (!a.is({"auto", "bf16", "bfloat16"})) a.refuse("the KV cache is BF16; use auto");
            }},
-          {"--block-size --page-size", "N", "Tokens in a KV page (default 16)",
+          {"--block-size --page-size", "N", "Tokens in a KV page, 1 to 256 (default 16)",
            [](auto& a, auto& s) { s.model.engine.page_size = a.integer(1, kMaxPageSize); }},
           {"--enable-prefix-caching", "", "Reuse the KV of earlier prompts (default on)",
            [](auto& a, auto& s) { s.model.engine.prefix_caching = a.on(); }},
@@ -122,7 +124,8 @@ FlagGroup engine_flags() {
           {"--reuse-generated-kv", "",
            "Reuse the KV of earlier answers too; a result's last bits then depend on what was cached",
            [](auto& a, auto& s) { s.model.engine.reuse_generated_kv = a.on(); }},
-          {"--enable-deterministic-inference", "", "Always so; this only rules out --reuse-generated-kv",
+          {"--enable-deterministic-inference", "",
+           "Always so; this, or VLLM_BATCH_INVARIANT=1, only rules out --reuse-generated-kv",
            [](auto& a, auto& s) { s.deterministic = a.on(); }},
           {"--async-scheduling", "", "Prepare each step while the one before runs (default on)",
            [](auto& a, auto& s) { s.model.engine.overlap_scheduling = a.on(); }},
@@ -148,13 +151,14 @@ FlagGroup engine_flags() {
 }  // namespace
 
 Flag device_flag() {
-  return {"--device", "DEVICE", "auto (default), cpu or cuda", [](auto& a, auto& s) {
+  return {"--device", "DEVICE", "auto (default: the GPU if there is one), cpu or cuda", [](auto& a, auto& s) {
             s.model.device = static_cast<DeviceChoice>(a.choice({"auto", "cpu", "cuda"}));
           }};
 }
 
 Flag threads_flag() {
-  return {"--threads", "N", "CPU threads, shared among this node's ranks (default 0: every usable core)",
+  return {"--threads", "N",
+          "CPU threads, shared among this node's ranks with at least one each (default 0: every usable core)",
           [](auto& a, auto& s) { s.model.threads = a.integer(0, 4096); }};
 }
 

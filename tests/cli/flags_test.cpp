@@ -291,8 +291,13 @@ TEST(ConfigFile, FaultsNameTheLine) {
   EXPECT_THAT([] { serve("--config no/such.yaml"); }, FailsWith("cannot read no/such.yaml"));
 }
 
-TEST(OptionTable, EveryFlagIsInTheHelpAndEveryHonouredOneInTheManual) {
-  const std::string manual = read_text_file("docs/cli.md", kMiB);
+TEST(OptionTable, TheReferencePageIsCurrent) {
+  EXPECT_EQ(read_text_file("docs/flags.md", kMiB), flag_reference(all_commands()))
+      << "run: ./run --flags > docs/flags.md";
+}
+
+TEST(OptionTable, EveryFlagIsInTheHelpAndTheReference) {
+  const std::string reference = flag_reference(all_commands());
   for (const Command& command : all_commands()) {
     EXPECT_NO_THROW(parse_settings(command, {}));  // which finds a spelling that is used twice
     const std::string help = help_text(command);
@@ -300,9 +305,7 @@ TEST(OptionTable, EveryFlagIsInTheHelpAndEveryHonouredOneInTheManual) {
       for (const Flag& flag : group.flags) {
         for (const std::string_view name : flag.spellings()) {
           EXPECT_NE(help.find(name), std::string::npos) << name;
-          EXPECT_TRUE(flag.status != Flag::Status::kHonoured ||
-                      manual.find(fmt::format("`{}`", name)) != std::string::npos)
-              << name;
+          EXPECT_NE(reference.find(fmt::format("`{}`", name)), std::string::npos) << name;
         }
       }
     }
