@@ -3,8 +3,8 @@
 #include <future>
 
 #include "checkpoint/checkpoints.h"
+#include "ops/forwarding_backend.h"
 #include "server/server.h"
-#include "support/forwarding.h"
 #include "text/matchers.h"
 
 namespace baleen {
@@ -23,7 +23,7 @@ struct Plant {
   int index = 0;
 };
 
-class FaultyBackend final : public test::ForwardingBackend {
+class FaultyBackend final : public ForwardingBackend {
  public:
   FaultyBackend(std::unique_ptr<Backend> inner, const Plant& plant)
       : ForwardingBackend(std::move(inner)), plant_(plant) {}

@@ -13,8 +13,9 @@
 #include "core/error.h"
 #include "ops/device_link.h"
 #include "ops/exchange.h"
+#include "ops/forwarding_backend.h"
+#include "ops/forwarding_stream.h"
 #include "support/backends.h"
-#include "support/forwarding.h"
 #include "support/ranks.h"
 
 namespace baleen::test {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "ops/exchange.h"
-#include "support/forwarding.h"
+#include "ops/forwarding_backend.h"
 
 namespace baleen::test {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "exchange/exchange.h"
 #include "ops/exchange.h"
-#include "support/forwarding.h"
+#include "ops/forwarding_stream.h"
 #include "support/host_matrix.h"
 
 namespace baleen::test {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <utility>
 
 #include "exchange/post.h"
@@ -58,16 +57,6 @@ void misroute(const ExchangePlan& plan, Leg leg, Record& record, Random& random)
 }
 
 }  // namespace
-
-uint64_t Record::checksum() const {
-  uint64_t total = 0;
-  for (size_t i = 2; i < bytes.size() / 4; ++i) {
-    uint32_t word = 0;
-    std::memcpy(&word, &bytes[4 * i], 4);
-    total += checksum_term(word, i);
-  }
-  return total;
-}
 
 std::vector<Site> find_sites(Cluster& cluster, const std::function<void()>& pass) {
   const Layout& layout = cluster.plan().layout;

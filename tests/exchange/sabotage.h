@@ -9,6 +9,7 @@
 
 #include "exchange/cluster.h"
 #include "support/random.h"
+#include "support/records.h"
 
 namespace baleen::test {
 
@@ -19,7 +20,7 @@ struct Record {
 
   Seal& seal() { return *reinterpret_cast<Seal*>(bytes.data()); }
   Route& route() { return *reinterpret_cast<Route*>(bytes.data() + sizeof(Seal)); }
-  uint64_t checksum() const;  // by the definition
+  uint64_t checksum() const { return record_checksum(bytes); }
   void reseal() { seal().checksum = checksum(); }
 };
 

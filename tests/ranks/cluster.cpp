@@ -3,9 +3,10 @@
 #include "backend/turns/turns.h"
 #include "checkpoint/checkpoints.h"
 #include "checkpoint/stores.h"
+#include "ops/forwarding_backend.h"
+#include "ops/forwarding_stream.h"
 #include "ops/passed_event.h"
 #include "support/backends.h"
-#include "support/forwarding.h"
 #include "support/ranks.h"
 
 namespace baleen::test {

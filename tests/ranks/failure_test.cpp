@@ -12,12 +12,14 @@
 #include <thread>
 
 #include "ops/device_link.h"
+#include "ops/forwarding_backend.h"
+#include "ops/forwarding_stream.h"
 #include "ranks/cluster.h"
 #include "request/complete.h"
 #include "support/backends.h"
-#include "support/forwarding.h"
 #include "support/random.h"
 #include "support/ranks.h"
+#include "support/records.h"
 
 namespace baleen::test {
 namespace {
@@ -34,13 +36,7 @@ constexpr int kDamages = 5;
 
 // Leaves the checksum right, so that it is not what gives the change away.
 void reseal(std::span<std::byte> record) {
-  uint64_t sum = 0;
-  for (uint32_t index = 2; index < record.size() / 4; ++index) {
-    uint32_t word = 0;
-    std::memcpy(&word, &record[size_t{4} * index], sizeof(word));
-    sum += checksum_term(word, index);
-  }
-  reinterpret_cast<Seal*>(record.data())->checksum = sum;
+  reinterpret_cast<Seal*>(record.data())->checksum = record_checksum(record);
 }
 
 // Damages one row of one box on its way between nodes.

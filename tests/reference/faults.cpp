@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "support/forwarding.h"
+#include "ops/forwarding_backend.h"
+#include "ops/forwarding_stream.h"
 
 namespace baleen::test {
 namespace {

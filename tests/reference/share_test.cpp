@@ -8,10 +8,11 @@
 #include "checkpoint/stores.h"
 #include "checkpoint/tensor_table.h"
 #include "model/model.h"
+#include "ops/forwarding_backend.h"
+#include "ops/forwarding_stream.h"
 #include "reference/deployment.h"
 #include "request/complete.h"
 #include "support/backends.h"
-#include "support/forwarding.h"
 #include "support/ranks.h"
 
 namespace baleen::test {
