@@ -160,7 +160,7 @@ void Lane::dispatch(int layer, const OwnPicks& picks, const Operand& input) {
   const ExpertPost& post = experts_post();
   require(picks.rows <= most_own_rows_, "rank {} has {} rows in a step that was agreed to have at most {}",
           post_.rank, picks.rows, most_own_rows_);
-  token_dtype_ = input.quantized() ? DType::kFp8 : post.port.dtype;
+  token_dtype_ = post.port.token_dtype(input);
   const Turn out = turn(Leg::kOut, layer);
   stream_.exchange({DispatchArgs{out, post.port, routing_of(picks), input}});
   signal(out, post.outboxes, token_record_bytes(token_dtype_, post.port.hidden), post.port.sent);

@@ -117,6 +117,7 @@ struct ExpertPort {
     return slot / slots_per_block * layout.expert_slices + slice;
   }
   constexpr int reply_bytes() const { return row_record_bytes(dtype, hidden); }
+  DType token_dtype(const Operand& tokens) const { return tokens.quantized() ? DType::kFp8 : dtype; }
 };
 
 // A home's rows and where they go.

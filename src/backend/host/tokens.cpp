@@ -24,10 +24,6 @@ bool concerns(const ExpertPort& port, const Route& route, int node) {
          }) != 0;
 }
 
-DType token_dtype_of(const ExpertPort& port, const Operand& operand) {
-  return operand.quantized() ? DType::kFp8 : port.dtype;
-}
-
 // Ascending experts are distinct, which bounds the picks that one token can have on a rank.
 bool is_well_formed(const ExpertPort& port, const Route& route) {
   int last = -1;
@@ -72,7 +68,7 @@ bool survey_token(const Clerk& clerk, const SurveyArgs& args, int home, int inde
 
 void collect_visit(const Clerk& clerk, const CollectArgs& args, const Visit& visit) {
   const ExpertPort& port = args.port;
-  const int bytes = token_record_bytes(token_dtype_of(port, args.out), port.hidden);
+  const int bytes = token_record_bytes(port.token_dtype(args.out), port.hidden);
   const std::byte* token = record_at(port.inboxes[visit.source].records, visit.record, bytes);
   if (!clerk.intact(token, bytes, visit.source, visit.route.experts[std::countr_zero(visit.picks)])) return;
 
@@ -125,7 +121,7 @@ void run(const Clerk& clerk, const DispatchArgs& args) {
   const Operand& input = args.input;
   require(args.routing.rows <= port.rows, "cannot dispatch {} rows through boxes of {}", args.routing.rows,
           port.rows);
-  const int bytes = token_record_bytes(token_dtype_of(port, input), port.hidden);
+  const int bytes = token_record_bytes(port.token_dtype(input), port.hidden);
   clerk.machine.for_each(args.routing.rows, port.hidden, [&](int row) {
     const Route route = route_of(clerk, port, args.routing, row);
     const std::byte* first = nullptr;

@@ -315,12 +315,10 @@ __global__ void __launch_bounds__(kRowThreads, 2)
   }
 }
 
-DType dtype_of(const Operand& operand) { return operand.quantized() ? DType::kFp8 : DType::kBf16; }
-
 }  // namespace
 
 void launch(Queue& queue, const DispatchArgs& args) {
-  const TokenShape shape = shape_of_token(dtype_of(args.input), args.port.hidden);
+  const TokenShape shape = shape_of_token(args.port.token_dtype(args.input), args.port.hidden);
   const int rows = args.routing.rows;
   queue.launch("dispatch_rows", dispatch_rows,
                shape_for(queue, {rows, rows, shape.row_chunks * kChunkBytes, kCopyChunks}), args, shape);
@@ -336,7 +334,7 @@ void launch(Queue& queue, const SurveyArgs& args) {
 }
 
 void launch(Queue& queue, const CollectArgs& args) {
-  const TokenShape shape = shape_of_token(dtype_of(args.out), args.port.hidden);
+  const TokenShape shape = shape_of_token(args.port.token_dtype(args.out), args.port.hidden);
   const RowWork work = {std::max(args.round.picks, 1), args.round.expected_picks,
                         shape.row_chunks * kChunkBytes, kCopyChunks};
   queue.launch("collect_rows", collect_rows, shape_for(queue, work), args, shape);
