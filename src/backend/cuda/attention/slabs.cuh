@@ -13,7 +13,6 @@
 
 namespace baleen::cuda::attention {
 
-inline constexpr uint32_t kAllLanes = 0xFFFFFFFF;
 inline constexpr int kSlabWidth = 64;
 inline constexpr int kChunkWidth = 8;  // values in 16 bytes
 inline constexpr int kProductRows = 64;

@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(kRowThreads)
     relay_rows(const __grid_constant__ RelayArgs args, int token_bytes) {
   extern __shared__ Term terms[];
   __shared__ RowPicks picks;
-  __shared__ uint4 head[kSealChunks + kRouteChunks];
+  __shared__ uint4 head[kHeadChunks];
   __shared__ int count;
   __shared__ int booked;
   let_next_kernel_start();
@@ -136,7 +136,7 @@ __global__ void __launch_bounds__(kRowThreads)
 
   for (int index = blockIdx.x; index < tokens; index += gridDim.x) {
     const uint4* token = record_at(port.inboxes[home].records, index, token_bytes);
-    if (threadIdx.x < kSealChunks + kRouteChunks) head[threadIdx.x] = load_fresh(token + threadIdx.x);
+    if (threadIdx.x < kHeadChunks) head[threadIdx.x] = load_fresh(token + threadIdx.x);
     __syncthreads();
     const int row = reinterpret_cast<const Seal&>(head[0]).row;
     if (!within(row, port.rows)) return now.report(Fault::Kind::kDamaged, home);

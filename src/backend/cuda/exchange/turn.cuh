@@ -7,8 +7,6 @@
 
 namespace baleen::cuda {
 
-inline constexpr uint32_t kAllLanes = 0xFFFFFFFF;
-
 __device__ __forceinline__ uint64_t make_fault(const Turn& turn, Fault::Kind kind, int culprit,
                                                int expert = -1) {
   return std::bit_cast<uint64_t>(Fault{kind, turn.layer, static_cast<int16_t>(turn.rank),

@@ -4,8 +4,8 @@
 
 #include "backend/cuda/products/grouping.h"
 #include "backend/cuda/ptx/barrier.cuh"
-#include "backend/cuda/ptx/convert.cuh"
 #include "backend/cuda/ptx/dependency.cuh"
+#include "backend/cuda/rows/copy_row.cuh"
 
 namespace baleen::cuda {
 namespace {
@@ -99,25 +99,6 @@ struct RowCopy {
   Matrix to;
 };
 
-// By one warp. The views count in units.
-template <class Unit, int kInFlight>
-__device__ __forceinline__ void copy_row(const RowCopy& copy, int from_row, int to_row) {
-  const Unit* from = row_of<Unit>(copy.from, from_row);
-  Unit* to = row_of<Unit>(copy.to, to_row);
-#pragma unroll 1
-  for (int first = threadIdx.x % kWarp; first < copy.to.cols; first += kInFlight * kWarp) {
-    Unit units[kInFlight] = {};
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      if (first + i * kWarp < copy.to.cols) units[i] = from[first + i * kWarp];
-    }
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      if (first + i * kWarp < copy.to.cols) to[first + i * kWarp] = units[i];
-    }
-  }
-}
-
 // A warp a slot.
 __global__ void __launch_bounds__(kCopyThreads)
     copy_to_slots(Grouping grouping, RowCopy rows, RowCopy scales) {
@@ -127,8 +108,8 @@ __global__ void __launch_bounds__(kCopyThreads)
   for (int slot = (blockIdx.x * kCopyThreads + threadIdx.x) / kWarp; slot < used;
        slot += gridDim.x * kCopyThreads / kWarp) {
     const int row = grouping.slot_rows[slot];
-    copy_row<uint4, 8>(rows, row, slot);
-    copy_row<float, 2>(scales, row, slot);
+    copy_row<uint4, 8>(rows.from, row, rows.to, slot);
+    copy_row<float, 2>(scales.from, row, scales.to, slot);
   }
 }
 

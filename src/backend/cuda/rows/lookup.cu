@@ -4,6 +4,7 @@
 #include "backend/cuda/ptx/convert.cuh"
 #include "backend/cuda/ptx/copy.cuh"
 #include "backend/cuda/ptx/dependency.cuh"
+#include "backend/cuda/rows/copy_row.cuh"
 #include "backend/cuda/rows/rows.h"
 
 namespace baleen::cuda {
@@ -33,24 +34,11 @@ __global__ void embed_rows(TiledWeights table, int element_bytes, EmbedArgs args
 // A warp a row. The views count in units.
 template <class Unit>
 __global__ void gather_rows(GatherArgs args) {
-  constexpr int kBatch = 8;
   let_next_kernel_start();
   wait_for_earlier_kernels();
   const int row = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
   if (row >= args.out.rows) return;
-  const Unit* from = row_of<Unit>(args.input, args.indices[row]);
-  Unit* to = row_of<Unit>(args.out, row);
-  for (int first = threadIdx.x % kWarp; first < args.out.cols; first += kBatch * kWarp) {
-    Unit units[kBatch] = {};
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i * kWarp < args.out.cols) units[i] = from[first + i * kWarp];
-    }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i * kWarp < args.out.cols) to[first + i * kWarp] = units[i];
-    }
-  }
+  copy_row<Unit, 8>(args.input, args.indices[row], args.out, row);
 }
 
 // Launches nothing unless every row is made of whole, aligned units.

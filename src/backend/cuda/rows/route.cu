@@ -15,7 +15,6 @@ namespace baleen::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr unsigned kAllLanes = 0xFFFFFFFF;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // Keys below those of all real choices.

@@ -11,6 +11,7 @@
 namespace baleen::cuda {
 
 inline constexpr int kWarp = 32;
+inline constexpr uint32_t kAllLanes = 0xFFFFFFFF;
 inline constexpr int kWarpgroup = 128;
 inline constexpr size_t kMaxSharedBytes = 227 * 1024;  // of one block
 
