@@ -80,7 +80,8 @@ WeightSource random_weight(const WeightShape& shape, uint64_t seed) {
       std::memcpy(static_cast<std::byte*>(out) + i * sizeof(word), &word, sizeof(word));
     }
   };
-  return {shape, read_rows, [=](float* out) { std::fill_n(out, shape.scale_count(), 0.03F); }};
+  return {shape, read_rows,
+          [](int, int rows, int, int cols, float* out) { std::fill_n(out, rows * cols, 0.03F); }};
 }
 
 std::unique_ptr<PackedMlps> random_experts(Backend& backend, const ExchangeBenchOptions& options, int width) {

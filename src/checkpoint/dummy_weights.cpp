@@ -173,8 +173,12 @@ class DummyStore final : public WeightStore {
                         }};
     if (shape.scaled()) {
       const float scale = rms / (kRmsOverSmallest * from_fp8(kSmallestFp8Code));
-      source.read_scales = [scale, key, count = shape.scale_count()](float* out) {
-        for (size_t i = 0; i < count; ++i) out[i] = scale * (0.97F + 0.4F * uniform(~key, i));
+      source.read_scales = [scale, key, shape](int first_row, int rows, int first_col, int cols, float* out) {
+        for (int r = first_row; r < first_row + rows; ++r) {
+          for (int c = first_col; c < first_col + cols; ++c)
+            *out++ =
+                scale * (0.97F + 0.4F * uniform(~key, static_cast<uint64_t>(r) * shape.scale_cols() + c));
+        }
       };
     }
     return source;

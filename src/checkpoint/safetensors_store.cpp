@@ -79,7 +79,10 @@ struct Tensor {
         .read_cols = std::bind_front(&Tensor::read_cols, this),
     };
     if (scales != nullptr) {
-      source.read_scales = [this](float* out) { std::ranges::copy(read_as_floats(scales->source()), out); };
+      source.read_scales = [this](int first_row, int rows, int first_col, int cols, float* out) {
+        std::ranges::copy(
+            read_as_floats(slice_cols(slice_rows(scales->source(), first_row, rows), first_col, cols)), out);
+      };
     }
     return source;
   }

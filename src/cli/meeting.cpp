@@ -40,9 +40,10 @@ uint64_t sample(const WeightSource& source, uint64_t place) {
   const WeightShape& shape = source.shape;
   const int rows = std::clamp(static_cast<int>(kSampleBytes / shape.row_bytes()), 1, shape.rows);
   std::vector<std::byte> bytes(rows * shape.row_bytes());
-  source.read_rows(static_cast<int>(place % (shape.rows - rows + 1)), rows, bytes.data());
-  std::vector<float> scales(shape.scale_count());
-  if (shape.scaled()) source.read_scales(scales.data());
+  const auto first = static_cast<int>(place % (shape.rows - rows + 1));
+  source.read_rows(first, rows, bytes.data());
+  std::vector<float> scales(shape.scale_cols());
+  if (shape.scaled()) source.read_scales(first / shape.block_rows(), 1, 0, shape.scale_cols(), scales.data());
   return mix64(digest(bytes)) + digest(scales);
 }
 

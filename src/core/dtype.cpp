@@ -31,10 +31,36 @@ void convert(const void* from, void* to, size_t count, To (*one)(From)) {
                  one);
 }
 
+float from_int8(int8_t code) { return code; }
+int8_t to_int8(float value) {
+  return static_cast<int8_t>(std::nearbyint(std::clamp(value, -128.0F, kInt8Max)));
+}
+
+float from_int4(unsigned code) { return static_cast<float>(code) - 8; }
+unsigned to_int4(float value) {
+  return static_cast<unsigned>(std::nearbyint(std::clamp(value, -8.0F, 7.0F)) + 8);
+}
+
+float from_mxfp4(unsigned code) { return code < 8 ? kMxfp4Magnitudes[code] : -kMxfp4Magnitudes[code - 8]; }
+unsigned to_mxfp4(float value) {
+  return encode<1, 1>(std::min(std::abs(value), 6.0F)) | (std::signbit(value) ? 8U : 0U);
+}
+
+void unpack(const void* from, float* to, size_t count, float (*one)(unsigned)) {
+  const auto* pairs = static_cast<const uint8_t*>(from);
+  for (size_t i = 0; i < count; ++i) to[i] = one(pairs[i / 2] >> (i % 2 * 4) & 0xFU);
+}
+
+void pack(const float* from, void* to, size_t count, unsigned (*one)(float)) {
+  auto* pairs = static_cast<uint8_t*>(to);
+  for (size_t i = 0; i < count; i += 2)
+    pairs[i / 2] = static_cast<uint8_t>(one(from[i]) | one(from[i + 1]) << 4);
+}
+
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::string_view kNames[] = {"f32", "bf16", "f16", "fp8"};
+  constexpr std::string_view kNames[] = {"f32", "bf16", "f16", "fp8", "int8", "int4", "mxfp4"};
   return kNames[static_cast<size_t>(dtype)];
 }
 
@@ -73,6 +99,12 @@ void widen(DType dtype, const void* from, float* to, size_t count) {
       return convert(from, to, count, from_f16);
     case DType::kFp8:
       return convert(from, to, count, from_fp8);
+    case DType::kInt8:
+      return convert(from, to, count, from_int8);
+    case DType::kInt4:
+      return unpack(from, to, count, from_int4);
+    case DType::kMxfp4:
+      return unpack(from, to, count, from_mxfp4);
   }
 }
 
@@ -87,6 +119,12 @@ void narrow(DType dtype, const float* from, void* to, size_t count) {
       return convert(from, to, count, to_f16);
     case DType::kFp8:
       return convert(from, to, count, to_fp8);
+    case DType::kInt8:
+      return convert(from, to, count, to_int8);
+    case DType::kInt4:
+      return pack(from, to, count, to_int4);
+    case DType::kMxfp4:
+      return pack(from, to, count, to_mxfp4);
   }
 }
 

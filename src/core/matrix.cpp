@@ -7,23 +7,43 @@
 namespace baleen {
 namespace {
 
-std::function<void(float*)> slice_scales(const WeightSource& whole, int first_row, int first_col,
-                                         const WeightShape& part) {
-  return [read = whole.read_scales, shape = whole.shape, first_row, first_col, part](float* out) {
-    std::vector<float> all(shape.scale_count());
-    read(all.data());
-    for (int r = 0; r < part.scale_rows(); ++r) {
-      out = std::copy_n(&all[(first_row / kFp8Block + r) * shape.scale_cols() + first_col / kFp8Block],
-                        part.scale_cols(), out);
+// The scales of the part of `whole` that begins at this element.
+auto slice_scales(const WeightSource& whole, int row, int col) {
+  return
+      [read = whole.read_scales, top = row / whole.shape.block_rows(), left = col / whole.shape.block_cols()](
+          int first_row, int rows, int first_col, int cols, float* out) {
+        read(top + first_row, rows, left + first_col, cols, out);
+      };
+}
+
+std::vector<float> rows_as_floats(const WeightSource& source, int first, int rows) {
+  const WeightShape& shape = source.shape;
+  std::vector<float> values(static_cast<size_t>(rows) * shape.cols);
+  std::vector<std::byte> stored(rows * shape.row_bytes());
+  source.read_rows(first, rows, stored.data());
+  widen(shape.dtype, stored.data(), values.data(), values.size());
+  if (!shape.scaled() || rows == 0) return values;
+
+  const int top = first / shape.block_rows();
+  const int scale_rows = ceil_div(first + rows, shape.block_rows()) - top;
+  const size_t scale_cols = shape.scale_cols();
+  std::vector<float> scales(scale_rows * scale_cols);
+  source.read_scales(top, scale_rows, 0, shape.scale_cols(), scales.data());
+  float* value = values.data();
+  for (int r = first; r < first + rows; ++r) {
+    const float* scale = &scales[(r / shape.block_rows() - top) * scale_cols];
+    for (int c = 0; c < shape.cols; c += shape.block_cols(), ++scale) {
+      const int count = std::min(shape.block_cols(), shape.cols - c);
+      value = std::transform(value, value + count, value, [&](float code) { return code * *scale; });
     }
-  };
+  }
+  return values;
 }
 
 }  // namespace
 
 bool can_stack(const WeightShape& upper, const WeightShape& lower) {
-  return upper.dtype == lower.dtype && upper.cols == lower.cols &&
-         (!upper.scaled() || upper.rows % kFp8Block == 0);
+  return upper.dtype == lower.dtype && upper.cols == lower.cols && upper.rows % upper.block_rows() == 0;
 }
 
 WeightSource stack(const WeightSource& upper, const WeightSource& lower) {
@@ -42,16 +62,21 @@ WeightSource stack(const WeightSource& upper, const WeightSource& lower) {
             }
           },
       .read_scales =
-          [upper, lower](float* out) {
-            upper.read_scales(out);
-            lower.read_scales(out + upper.shape.scale_count());
+          [upper, lower](int first_row, int rows, int first_col, int cols, float* out) {
+            const int above = std::clamp(upper.shape.scale_rows() - first_row, 0, rows);
+            if (above > 0) upper.read_scales(first_row, above, first_col, cols, out);
+            if (above < rows) {
+              lower.read_scales(first_row + above - upper.shape.scale_rows(), rows - above, first_col, cols,
+                                out + static_cast<size_t>(above) * cols);
+            }
           },
   };
 }
 
 WeightSource slice_rows(const WeightSource& whole, int first, int rows) {
-  const bool keeps_blocks = first % kFp8Block == 0 || first % kFp8Block + rows <= kFp8Block;
-  require(first >= 0 && first + rows <= whole.shape.rows && (!whole.shape.scaled() || keeps_blocks),
+  const int block = whole.shape.block_rows();
+  const bool keeps_blocks = first % block == 0 || first % block + rows <= block;
+  require(first >= 0 && first + rows <= whole.shape.rows && keeps_blocks,
           "cannot cut rows {} to {} from a {} weight of {} rows", first, first + rows,
           name_of(whole.shape.dtype), whole.shape.rows);
   if (rows == whole.shape.rows) return whole;
@@ -60,7 +85,7 @@ WeightSource slice_rows(const WeightSource& whole, int first, int rows) {
       .shape = shape,
       .read_rows = [read = whole.read_rows, first](int first_row, int count,
                                                    void* out) { read(first + first_row, count, out); },
-      .read_scales = slice_scales(whole, first, 0, shape),
+      .read_scales = slice_scales(whole, first, 0),
   };
   if (whole.read_cols) {
     part.read_cols = [read = whole.read_cols, first](int first_row, int count, int first_col, int cols,
@@ -72,7 +97,9 @@ WeightSource slice_rows(const WeightSource& whole, int first, int rows) {
 }
 
 WeightSource slice_cols(const WeightSource& whole, int first, int cols) {
-  require(first >= 0 && first + cols <= whole.shape.cols && (!whole.shape.scaled() || first % kFp8Block == 0),
+  const bool keeps_blocks =
+      !whole.shape.scaled() || whole.shape.dtype == DType::kInt8 || first % whole.shape.block_cols() == 0;
+  require(first >= 0 && first + cols <= whole.shape.cols && keeps_blocks,
           "cannot cut columns {} to {} from a {} weight of {} columns", first, first + cols,
           name_of(whole.shape.dtype), whole.shape.cols);
   if (cols == whole.shape.cols) return whole;
@@ -85,30 +112,31 @@ WeightSource slice_cols(const WeightSource& whole, int first, int cols) {
             std::vector<std::byte> row(whole.shape.row_bytes());
             for (int r = 0; r < rows; ++r) {
               whole.read_rows(first_row + r, 1, row.data());
-              std::copy_n(row.data() + first * size_of(shape.dtype), shape.row_bytes(),
+              std::copy_n(row.data() + stored_bytes(shape.dtype, first), shape.row_bytes(),
                           static_cast<std::byte*>(out) + r * shape.row_bytes());
             }
           },
-      .read_scales = slice_scales(whole, 0, first, shape),
+      .read_scales = slice_scales(whole, 0, first),
   };
 }
 
-std::vector<float> read_as_floats(const WeightSource& source) {
-  const WeightShape& shape = source.shape;
-  std::vector<float> values(static_cast<size_t>(shape.rows) * shape.cols);
-  std::vector<std::byte> stored(shape.rows * shape.row_bytes());
-  source.read_rows(0, shape.rows, stored.data());
-  widen(shape.dtype, stored.data(), values.data(), values.size());
-  if (!shape.scaled()) return values;
+WeightSource widened_to_bf16(const WeightSource& source) {
+  return {.shape = {DType::kBf16, source.shape.rows, source.shape.cols},
+          .read_rows = [source](int first_row, int rows, void* out) {
+            const std::vector<float> values = rows_as_floats(source, first_row, rows);
+            narrow(DType::kBf16, values.data(), out, values.size());
+          }};
+}
 
+std::vector<float> read_all_scales(const WeightSource& source) {
+  const WeightShape& shape = source.shape;
   std::vector<float> scales(shape.scale_count());
-  source.read_scales(scales.data());
-  float* value = values.data();
-  for (int r = 0; r < shape.rows; ++r) {
-    for (int c = 0; c < shape.cols; ++c)
-      *value++ *= scales[r / kFp8Block * shape.scale_cols() + c / kFp8Block];
-  }
-  return values;
+  if (!scales.empty()) source.read_scales(0, shape.scale_rows(), 0, shape.scale_cols(), scales.data());
+  return scales;
+}
+
+std::vector<float> read_as_floats(const WeightSource& source) {
+  return rows_as_floats(source, 0, source.shape.rows);
 }
 
 }  // namespace baleen

@@ -190,7 +190,8 @@ void Lane::serve(int layer, const HeldExperts& experts, Scratch scratch) {
                        .picks_per_row = 1,
                        .out = memory.outputs,
                        .scratch = scratch.subspan(arena.used_bytes()),
-                       .list = {memory.sources, memory.count, round.expected_picks}});
+                       .list = {memory.sources, memory.count, round.expected_picks},
+                       .gating = experts.gating});
     }
     stream_.exchange({ReplyArgs{back, port, round, experts.ids, memory.outputs}});
   };

@@ -29,6 +29,7 @@ struct HeldExperts {
   // Null to run no experts. The picks' outputs are then the rows that the scratch begins with.
   const PackedMlps* weights = nullptr;
   const ExpertId* ids = nullptr;  // [slots_per_block] on the device: what each slot holds, or kNone
+  Gating gating;
 };
 
 // One micro-batch's dealings with other ranks during one pass. All of them only enqueue work, except that

@@ -39,12 +39,27 @@ struct RowLayout {
   std::span<const PromptSegment> host_segments;  // the same in host memory, valid during the call
 };
 
-// One layer's share of the pool: page_count * page_size tokens of `cache_width()` activations each. A page's
+// An FP8 cache takes a token's values as a plain one would, rounded to the activation dtype. Each run of 64
+// channels then has
+//   scale = the least power of two, from 2^-64 up, that is at least max |value| / 448
+//   code  = to_fp8(value / scale)
+// and attention reads code * scale, which BF16 holds exactly. A run with a value that is not finite reads as
+// NaNs.
+inline constexpr int kCacheGroup = 64;
+inline constexpr float kSmallestCacheScale = 0x1p-64F;
+
+// What a token of `width` channels takes in a cache. In FP8 its scales are a byte each, in whole 16 bytes.
+constexpr size_t cache_token_bytes(DType dtype, int width) {
+  return size_of(dtype) * width + (dtype == DType::kFp8 ? round_up(ceil_div(width, kCacheGroup), 16) : 0);
+}
+
+// One layer's share of the pool: page_count * page_size tokens of `cache_width()` channels each. A page's
 // bytes are contiguous, and their order is the back end's own.
 struct PagedCache {
   void* data = nullptr;  // aligned to 1,024 bytes
   int page_size = 0;     // 1 to 256, not only powers of two
   int page_count = 0;
+  bool fp8 = false;  // or else the activation dtype
 };
 
 // Pair i turns by the F32 product position * frequencies[i]. Cosine and sine are multiplied by `magnitude`.
@@ -68,7 +83,7 @@ struct LatentShape {
   static constexpr int kValue = 128;
 
   int heads = 0;               // 1 to 128
-  DType dtype = DType::kBf16;  // of kv_b_proj, which is never multiplied with FP8 activations
+  DType dtype = DType::kBf16;  // of kv_b_proj: a float type or FP8, and never multiplied with FP8 activations
 
   static constexpr int cache_width() { return kLatent + kRotary; }
   // kv_b_proj: for each head, 128 key rows and then 128 value rows.

@@ -24,6 +24,11 @@ using Scratch = std::span<std::byte>;
 // `values`. Each 128 channels of a row, of which the last run may be shorter, have
 //   scale = max(max |value|, 1e-10) / 448,   code = to_fp8(value / scale)
 // taken from `values` as they are stored.
+//
+// Other weights meet `values`. A product with int8 weights first quantizes each whole row, in its scratch:
+//   scale = max(max |value|, 1e-10) / 127,   code = value / scale, to the nearest even integer
+// It sums codes exactly, and multiplies by the two scales. A row with a value that is not finite gives NaNs.
+// A 4-bit weight, which is its code times its scale, may be rounded to BF16, or be zero if below 2^-100.
 struct Operand {
   Matrix values;  // activation [rows, width]
   Matrix codes;   // FP8 [rows, width], or absent
@@ -35,6 +40,7 @@ struct Operand {
   }
 };
 inline constexpr float kSmallestFp8Range = 1e-10F;
+inline constexpr float kSmallestInt8Range = 1e-10F;
 
 // Weights on the device, in whatever order the back end that packed them prefers.
 class Packed {
@@ -53,7 +59,7 @@ struct PackedMatrix : Packed {
 // the step before sampled and that the host has not seen yet. The table may be a slice of the vocabulary: its
 // row 0 is `first_token`, and a token that it lacks gives zeros.
 struct EmbedArgs {
-  const PackedMatrix* table = nullptr;  // never FP8
+  const PackedMatrix* table = nullptr;  // never quantized
   const TokenId* tokens = nullptr;      // [out.rows]
   const TokenId* latest_tokens = nullptr;
   float scale = 1.0F;

@@ -4,13 +4,14 @@
 
 #include <cstdint>
 
+#include "core/gating.h"
 #include "core/routing_rule.h"
 #include "ops/dense.h"
 
 namespace baleen {
 
-// down(silu(gate(x)) * up(x)). The product of gate and up is rounded to the activation dtype once. Where the
-// input is quantized and the weights are FP8, it is then quantized like any Operand.
+// down(gating(gate(x), up(x))). The gating's result is rounded to the activation dtype once. Where the input
+// is quantized and the weights are FP8, or where they are int8, it is then quantized like any Operand.
 struct MlpSource {
   WeightSource gate;  // [width, hidden]
   WeightSource up;    // [width, hidden]
@@ -23,7 +24,9 @@ struct MlpShape {
   int hidden = 0;
   int width = 0;
 
-  size_t bytes_each() const { return 3 * WeightShape{dtype, width, hidden}.bytes(); }
+  size_t bytes_each() const {
+    return 2 * WeightShape{dtype, width, hidden}.bytes() + WeightShape{dtype, hidden, width}.bytes();
+  }
 };
 
 struct PackedMlps : Packed {
@@ -36,6 +39,7 @@ struct MlpArgs {
   const PackedMlps* weights = nullptr;
   Matrix out;  // activation [rows, hidden]
   Scratch scratch;
+  Gating gating;
 };
 
 inline constexpr int kMaxExperts = 1024;
@@ -75,6 +79,7 @@ struct ExpertsArgs {
   Scratch scratch;
   // With a list, `picks_per_row` is 1, and an input that has codes need not have values.
   PickList list;
+  Gating gating;
 };
 
 // Sums a row's expert outputs in a tree that depends on logical ids alone, so that where the experts ran

@@ -34,7 +34,8 @@ std::vector<RawTensor> seeded_tensors(const ModelConfig& config, uint64_t seed) 
   for (const TensorSpec& spec : tensor_table(config)) {
     std::string bytes(spec.bytes(), '\0');
     if (spec.role == TensorRole::kScales) {
-      store->open(tensors.back().name).read_scales(reinterpret_cast<float*>(bytes.data()));
+      std::ranges::copy(read_all_scales(store->open(tensors.back().name)),
+                        reinterpret_cast<float*>(bytes.data()));
     } else {
       store->open(spec.name).read_rows(0, spec.matrix().rows, bytes.data());
     }

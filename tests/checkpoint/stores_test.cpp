@@ -25,12 +25,6 @@ std::string rows_of(const WeightSource& source, int first, int count) {
   return bytes;
 }
 
-std::vector<float> scales_of(const WeightSource& source) {
-  std::vector<float> scales(source.shape.scale_count());
-  if (source.shape.scaled()) source.read_scales(scales.data());
-  return scales;
-}
-
 // A seeded checkpoint that a test damages before opening it.
 struct Checkpoint {
   explicit Checkpoint(std::string_view model, std::string_view overrides = {})
@@ -78,7 +72,7 @@ TEST(Safetensors, GivesBackEveryTensorOfEveryLayout) {
       const int first = a.shape.rows / 3;
       EXPECT_TRUE(rows_of(a, first, a.shape.rows - first) == rows_of(b, first, a.shape.rows - first))
           << spec.name;
-      EXPECT_EQ(scales_of(a), scales_of(b)) << spec.name;
+      EXPECT_EQ(read_all_scales(a), read_all_scales(b)) << spec.name;
     }
   }
 }
@@ -274,7 +268,7 @@ TEST(DummyWeights, KeepAVectorsSizeInEveryDtype) {
     }
     EXPECT_NEAR(std::sqrt(squares / source.shape.rows), 1, 0.15) << model;
     EXPECT_LT(std::abs(sum), 4 * std::sqrt(squares)) << model;
-    const std::vector<float> scales = scales_of(source);
+    const std::vector<float> scales = read_all_scales(source);
     EXPECT_EQ(std::set(scales.begin(), scales.end()).size(), scales.size());
   }
 }

@@ -41,13 +41,42 @@ TEST(DType, RangesEndWhereTheFormatsSay) {
   EXPECT_EQ(from_f16(to_f16(65520.0F)), INFINITY);
 }
 
+TEST(DType, TheLowNibbleComesFirst) {
+  const std::vector<uint8_t> codes = {0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE};
+  const auto round_trip = [&](DType dtype) {
+    std::vector<float> values(16);
+    widen(dtype, codes.data(), values.data(), values.size());
+    std::vector<uint8_t> again(codes.size());
+    narrow(dtype, values.data(), again.data(), values.size());
+    EXPECT_EQ(again, codes);
+    return values;
+  };
+  EXPECT_EQ(round_trip(DType::kInt4),
+            (std::vector<float>{-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7}));
+  EXPECT_EQ(round_trip(DType::kMxfp4),
+            (std::vector<float>{0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6}));
+}
+
+TEST(DType, E8m0IsAPowerOfTwo) {
+  for (int bits = 0; bits < 255; ++bits) {
+    EXPECT_EQ(from_e8m0(bits), std::ldexp(1.0F, bits - 127));
+    EXPECT_EQ(to_e8m0(from_e8m0(bits)), bits);
+  }
+  EXPECT_TRUE(std::isnan(from_e8m0(255)));
+}
+
 // Every code is 1.0, so that an element shows its scale: `first_scale` plus its block's number.
-WeightSource ones(int rows, int cols, float first_scale) {
-  const WeightShape shape{DType::kFp8, rows, cols};
+WeightSource ones(int rows, int cols, float first_scale, DType dtype = DType::kFp8) {
+  const WeightShape shape{dtype, rows, cols};
   return {shape,
-          [=](int, int count, void* out) { std::fill_n(static_cast<uint8_t*>(out), count * cols, 0x38); },
-          [=](float* out) {
-            for (size_t i = 0; i < shape.scale_count(); ++i) out[i] = first_scale + static_cast<float>(i);
+          [=](int, int count, void* out) {
+            const std::vector<float> codes(static_cast<size_t>(count) * cols, 1.0F);
+            narrow(dtype, codes.data(), out, codes.size());
+          },
+          [=](int top, int down, int left, int across, float* out) {
+            for (int i = 0; i < down * across; ++i)
+              out[i] = first_scale +
+                       static_cast<float>((top + i / across) * shape.scale_cols() + left + i % across);
           }};
 }
 
@@ -72,7 +101,25 @@ TEST(WeightSource, ScalesFollowColumnsAndRowsWithinABlock) {
   EXPECT_EQ(read_as_floats(slice_rows(whole, 64, 64)).back(), 12);
 }
 
+TEST(WeightSource, ScalesFollowRowsAndGroups) {
+  const auto corners = [](DType dtype) {
+    const WeightSource whole = stack(ones(3, 96, 10, dtype), ones(4, 96, 50, dtype));
+    const std::vector<float> values =
+        read_as_floats(widened_to_bf16(slice_cols(slice_rows(whole, 2, 3), 32, 64)));
+    return std::vector{values[0], values[63], values[128], values.back()};
+  };
+  EXPECT_EQ(corners(DType::kInt8), (std::vector<float>{12, 12, 51, 51}));
+  EXPECT_EQ(corners(DType::kInt4), (std::vector<float>{17, 18, 54, 55}));
+}
+
+TEST(WeightShape, AWidthOf384IsNotPadded) {
+  EXPECT_EQ((WeightShape{DType::kMxfp4, 7168, 384}.bytes()), 7168 * 384 * 17 / 32);
+  EXPECT_EQ((WeightShape{DType::kInt4, 7168, 384}.bytes()), 7168 * 384 * 18 / 32);
+  EXPECT_EQ((WeightShape{DType::kInt8, 7168, 384}.bytes()), 7168 * (384 + 4));
+}
+
 TEST(WeightSource, ABlockIsNeverShared) {
+  EXPECT_THROW(slice_cols(ones(2, 64, 0, DType::kMxfp4), 16, 32), Error);
   EXPECT_THROW(stack(ones(192, 160, 0), ones(128, 160, 0)), Error);
   EXPECT_THROW(slice_rows(ones(192, 160, 0), 64, 128), Error);
   EXPECT_THROW(slice_cols(ones(192, 160, 0), 64, 64), Error);

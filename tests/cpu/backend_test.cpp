@@ -33,16 +33,17 @@ HostMatrix multiply(Backend& backend, const HostMatrix& input, const WeightSourc
 
 // Row r is code r and then zeros. All scales are one.
 WeightSource every_code(bool with_nans) {
-  return {.shape = {DType::kFp8, 256, 32},
-          .read_rows =
-              [=](int first, int rows, void* out) {
-                auto* codes = static_cast<uint8_t*>(out);
-                std::fill_n(codes, 32 * rows, 0);
-                for (int code = first; code < first + rows; ++code, codes += 32) {
-                  if (with_nans || code % 128 != 127) *codes = static_cast<uint8_t>(code);
-                }
-              },
-          .read_scales = [](float* out) { out[0] = out[1] = 1.0F; }};
+  return {
+      .shape = {DType::kFp8, 256, 32},
+      .read_rows =
+          [=](int first, int rows, void* out) {
+            auto* codes = static_cast<uint8_t*>(out);
+            std::fill_n(codes, 32 * rows, 0);
+            for (int code = first; code < first + rows; ++code, codes += 32) {
+              if (with_nans || code % 128 != 127) *codes = static_cast<uint8_t>(code);
+            }
+          },
+      .read_scales = [](int, int rows, int, int cols, float* out) { std::fill_n(out, rows * cols, 1.0F); }};
 }
 
 TEST(CpuBackend, NamesItsKernelsAndDefaultsToTheFastest) {

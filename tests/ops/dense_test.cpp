@@ -179,7 +179,8 @@ class Linear : public RowTest {
     const HostMatrix input = input_with_nan(shape.cols);
     // Products are exact, and results are of size one. Adders that truncate lose up to an F32 step for every
     // 16 terms. Those of FP8 tensor cores keep 14 bits, within each block.
-    const double sums = quantized && shape.scaled() ? 32 * 0x1p-14 : (64 + shape.cols / 4.0) * kF32Rounding;
+    const double sums =
+        quantized && shape.dtype == DType::kFp8 ? 32 * 0x1p-14 : (64 + shape.cols / 4.0) * kF32Rounding;
     const Tolerance tolerance{.relative = f32_out ? 0 : kBf16Rounding, .absolute = sums};
     check_rows(kManyRows, tolerance, [&](Backend& device) -> Run {
       return [&, weight = std::shared_ptr(device.pack_matrix(source))](int first, int count) {
@@ -217,7 +218,15 @@ TEST_P(Linear, Fp8WithPlainInput) { check_ragged(DType::kFp8, false); }
 TEST_P(Linear, Fp8WithQuantizedInput) { check_ragged(DType::kFp8, true); }
 TEST_P(Linear, Bf16LongAndTall) { check_extreme(DType::kBf16, false); }
 TEST_P(Linear, Fp8LongAndTall) { check_extreme(DType::kFp8, true); }
-TEST_P(Linear, OnlyFp8WeightsUseTheCodes) { check({DType::kBf16, 72, 160}, true, true); }
+TEST_P(Linear, Int8) { check_ragged(DType::kInt8, false); }
+TEST_P(Linear, Int4) { check_ragged(DType::kInt4, false); }
+TEST_P(Linear, Mxfp4) { check_ragged(DType::kMxfp4, false); }
+TEST_P(Linear, Int8LongAndTall) { check_extreme(DType::kInt8, false); }
+TEST_P(Linear, Int4LongAndTall) { check_extreme(DType::kInt4, false); }
+TEST_P(Linear, Mxfp4LongAndTall) { check_extreme(DType::kMxfp4, false); }
+TEST_P(Linear, OnlyFp8WeightsUseTheCodes) {
+  for (const DType dtype : {DType::kBf16, DType::kInt8, DType::kMxfp4}) check({dtype, 72, 160}, true, true);
+}
 
 BALEEN_ON_TUNED_KERNELS(Embed);
 BALEEN_ON_TUNED_BACKENDS(Gather);

@@ -13,11 +13,18 @@ namespace {
 using Score = RoutingRule::Score;
 using GroupScore = RoutingRule::GroupScore;
 
+// Limits so low that many values meet them.
+constexpr Gating kClamped{Gating::Kind::kClamped, 0.8F, 1.1F};
+constexpr Gating kGptOss{Gating::Kind::kGptOss, 0.8F, 1.1F};
+constexpr Gating kSitu{Gating::Kind::kSitu, 0.7F, 25.0F};
+
 // The reference does not round the product of gate and up. BF16 adds noise of 0.42 * 2^-8 to it, and so to
 // the result, which is then rounded itself. Where the product is quantized, that noise also moves one code in
-// 40 by a step of 9%, which makes 1.4%; not quantizing at all would make 2.6%.
+// 40 by a step of 9%, which makes 1.4%; not quantizing at all would make 2.6%. In int8 it moves about one
+// code in 20 by a step of 5% of the typical value, which makes 1.1%.
 Tolerance mlp_tolerance(const MlpShape& shape, bool quantized) {
   if (quantized && shape.dtype == DType::kFp8) return {.of_row = 0.3, .overall = 0.019};
+  if (shape.dtype == DType::kInt8) return {.of_row = 0.15, .overall = 0.013};
   return {.relative = kBf16Rounding, .of_row = 5 * kBf16Rounding, .overall = 0.75 * kBf16Rounding};
 }
 
@@ -44,7 +51,7 @@ std::vector<ExpertId> random_picks(int rows, int picks_per_row, int experts, boo
 
 class Mlp : public RowTest {
  protected:
-  void check(DType dtype, bool quantized) {
+  void check(DType dtype, bool quantized, const Gating& gating = {}) {
     for (const MlpShape& shape : {MlpShape{dtype, 1, 96, 32}, {dtype, 1, 160, 416}, {dtype, 1, 256, 128}}) {
       SCOPED_TRACE(describe(shape));
       const std::vector<MlpSource> sources = random_mlps(shape, 1);
@@ -59,7 +66,8 @@ class Mlp : public RowTest {
           bench.stream().mlp({.input = bench.input_operand(input.slice_rows(first, count), quantized),
                               .weights = weights.get(),
                               .out = out,
-                              .scratch = bench.scratch(device.mlp_scratch_bytes(shape, count))});
+                              .scratch = bench.scratch(device.mlp_scratch_bytes(shape, count)),
+                              .gating = gating});
           HostMatrix result = bench.read(out);
           // Brings the large row to the size of the others, so that it does not outweigh them.
           for (int c = 0; first <= 13 && 13 < first + count && c < result.cols; ++c) {
@@ -77,11 +85,21 @@ TEST_P(Mlp, F16) { check(DType::kF16, false); }
 TEST_P(Mlp, F32) { check(DType::kF32, false); }
 TEST_P(Mlp, Fp8WithPlainInput) { check(DType::kFp8, false); }
 TEST_P(Mlp, Fp8WithQuantizedInput) { check(DType::kFp8, true); }
-TEST_P(Mlp, OnlyFp8WeightsUseTheCodes) { check(DType::kBf16, true); }
+TEST_P(Mlp, Int8) { check(DType::kInt8, false); }
+TEST_P(Mlp, Int4) { check(DType::kInt4, false); }
+TEST_P(Mlp, Mxfp4) { check(DType::kMxfp4, false); }
+TEST_P(Mlp, OnlyFp8WeightsUseTheCodes) {
+  check(DType::kBf16, true);
+  check(DType::kMxfp4, true);
+}
+TEST_P(Mlp, ClampedSwiglu) { check(DType::kFp8, true, kClamped); }
+TEST_P(Mlp, GptOssGating) { check(DType::kBf16, false, kGptOss); }
+TEST_P(Mlp, Situ) { check(DType::kBf16, false, kSitu); }
 
 class Experts : public RowTest {
  protected:
-  void check(const MlpShape& shape, int rows, int picks_per_row, bool quantized, bool crowd) {
+  void check(const MlpShape& shape, int rows, int picks_per_row, bool quantized, bool crowd,
+             const Gating& gating = {}) {
     SCOPED_TRACE(fmt::format("{}, {} picks", describe(shape), picks_per_row));
     const std::vector<MlpSource> sources = random_mlps(shape, 3);
     std::vector<ExpertId> picks = random_picks(rows, picks_per_row, shape.count, crowd);
@@ -99,7 +117,8 @@ class Experts : public RowTest {
              .picks = bench.array(picks) + first * picks_per_row,
              .picks_per_row = picks_per_row,
              .out = out,
-             .scratch = bench.scratch(device.experts_scratch_bytes(shape, count, picks_per_row))});
+             .scratch = bench.scratch(device.experts_scratch_bytes(shape, count, picks_per_row)),
+             .gating = gating});
         HostMatrix result = bench.read(out);
         result.rows = count;
         result.cols *= picks_per_row;
@@ -119,6 +138,20 @@ TEST_P(Experts, F16) { check(DType::kF16, false); }
 TEST_P(Experts, F32) { check(DType::kF32, false); }
 TEST_P(Experts, Fp8WithPlainInput) { check(DType::kFp8, false); }
 TEST_P(Experts, Fp8WithQuantizedInput) { check(DType::kFp8, true); }
+TEST_P(Experts, Int8) { check(DType::kInt8, false); }
+TEST_P(Experts, Int4) { check(DType::kInt4, false); }
+TEST_P(Experts, Mxfp4) { check(DType::kMxfp4, false); }
+TEST_P(Experts, EveryGating) {
+  for (const Gating& gating : {kClamped, kGptOss, kSitu})
+    check({DType::kMxfp4, 4, 96, 64}, 140, 2, false, true, gating);
+}
+// An eighth of 3,072, and the two widths that an eighth of 2,880 comes to.
+TEST_P(Experts, AnyMultipleOfTheGroup) {
+  for (const DType dtype : {DType::kMxfp4, DType::kInt4, DType::kInt8}) {
+    for (const int width : {352, 384}) check({dtype, 4, 96, width}, 12, 2, false, false);
+  }
+  check({DType::kMxfp4, 3, 2880, 32}, 12, 2, false, false);
+}
 TEST_P(Experts, AsManyAsAllowed) { check({DType::kBf16, kMaxExperts, 32, 32}, 140, kMaxPicks, false, false); }
 
 // What lies past the count, and the source of a pick of kNone, would be far out of bounds if it were used.
@@ -130,7 +163,10 @@ TEST_P(Experts, APickListGivesTheBitsOfTheSamePicksInRows) {
                                             {DType::kBf16, 0, 8},
                                             {DType::kFp8, kManyRows, kRoom},
                                             {DType::kFp8, kRoom, 3},
-                                            {DType::kFp8, 9, 9}}) {
+                                            {DType::kFp8, 9, 9},
+                                            {DType::kInt8, kManyRows, 3},
+                                            {DType::kMxfp4, kManyRows, kRoom},
+                                            {DType::kInt4, 9, 9}}) {
     SCOPED_TRACE(fmt::format("{} picks in {}", count, name_of(dtype)));
     const MlpShape shape{dtype, 5, input.cols, 160};
     const bool quantized = dtype == DType::kFp8;

@@ -53,15 +53,16 @@ class EditedStore final : public WeightStore {
   OpenWeight read_and_edit(const std::string& name) const {
     WeightSource source = inner_->open(name);
     const WeightShape shape = source.shape;
-    std::vector<float> scales(shape.scale_count());
-    if (shape.scaled()) source.read_scales(scales.data());
-    source.read_scales = [&](float* out) { std::fill_n(out, shape.scale_count(), 1.0F); };
+    std::vector<float> scales = read_all_scales(source);
+    source.read_scales = [](int, int rows, int, int cols, float* out) {
+      std::fill_n(out, rows * cols, 1.0F);
+    };
     OpenWeight weight{name, shape, read_as_floats(source), std::move(scales)};
 
     edit_(weight);
     for (int row = 0; row < shape.rows && !weight.scales.empty(); ++row) {
-      const float* row_scales = &weight.scales[row / kFp8Block * shape.scale_cols()];
-      for (int col = 0; col < shape.cols; ++col) weight.at(row, col) *= row_scales[col / kFp8Block];
+      const float* row_scales = &weight.scales[row / shape.block_rows() * shape.scale_cols()];
+      for (int col = 0; col < shape.cols; ++col) weight.at(row, col) *= row_scales[col / shape.block_cols()];
     }
     return weight;
   }

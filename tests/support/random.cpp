@@ -1,5 +1,6 @@
 #include "support/random.h"
 
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -7,6 +8,26 @@
 #include "core/error.h"
 
 namespace baleen::test {
+namespace {
+
+// Such that the extreme codes occur.
+float code_deviation(DType dtype) {
+  return dtype == DType::kFp8 ? 128.0F : dtype == DType::kInt8 ? 40.0F : 2.75F;
+}
+
+// Takes one draw. An int4 scale has five significant bits, so that BF16 holds its product with any code.
+float random_scale(DType dtype, float deviation, Random& random) {
+  const float spread = random.uniform(0.7F, 1.3F);
+  const float scale = spread * deviation / code_deviation(dtype);
+  const auto bits = std::bit_cast<uint32_t>(scale);
+  if (dtype == DType::kInt4)
+    return std::bit_cast<float>((bits & 0x7FF80000U) | (spread < 0.8F ? 1U << 31 : 0));
+  if (dtype != DType::kMxfp4) return scale;
+  // Checkpoints give a group of zeros the smallest scale there is.
+  return spread < 0.71F ? from_e8m0(0) : from_e8m0(to_e8m0(scale * spread * 1.3F));
+}
+
+}  // namespace
 
 float Random::uniform(float low, float high) {
   return low + (high - low) * static_cast<float>(bits() >> 40) * 0x1p-24F;
@@ -46,7 +67,6 @@ HostMatrix random_activations(int rows, int cols, uint64_t seed) {
 }
 
 WeightSource random_weight(const WeightShape& shape, uint64_t seed) {
-  constexpr float kCodeDeviation = 128.0F;
   const float deviation = 1.0F / std::sqrt(static_cast<float>(shape.cols));
   return {
       .shape = shape,
@@ -58,16 +78,20 @@ WeightSource random_weight(const WeightShape& shape, uint64_t seed) {
             for (int r = 0; r < rows; ++r) {
               Random random(mix64(seed) + first_row + r);
               for (float& value : row)
-                value = random.normal() * (shape.scaled() ? kCodeDeviation : deviation);
+                value = random.normal() * (shape.scaled() ? code_deviation(shape.dtype) : deviation);
               narrow(shape.dtype, row.data(), static_cast<std::byte*>(out) + r * shape.row_bytes(),
                      row.size());
             }
           },
       .read_scales =
-          [=](float* out) {
-            Random random(~seed);
-            for (size_t i = 0; i < shape.scale_count(); ++i) {
-              out[i] = random.uniform(0.7F, 1.3F) * deviation / kCodeDeviation;
+          [=](int first_row, int rows, int first_col, int cols, float* out) {
+            require(first_row >= 0 && first_row + rows <= shape.scale_rows() && first_col >= 0 &&
+                        first_col + cols <= shape.scale_cols(),
+                    "read scales outside a grid of [{}, {}]", shape.scale_rows(), shape.scale_cols());
+            for (int r = first_row; r < first_row + rows; ++r) {
+              Random random(~seed);
+              random.skip(static_cast<uint64_t>(r) * shape.scale_cols() + first_col);
+              for (int c = 0; c < cols; ++c) *out++ = random_scale(shape.dtype, deviation, random);
             }
           },
   };

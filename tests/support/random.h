@@ -15,6 +15,7 @@ class Random {
   explicit Random(uint64_t seed) : state_(mix64(seed)) {}
 
   uint64_t bits() { return mix64(state_++); }
+  void skip(uint64_t draws) { state_ += draws; }
   int below(int limit) { return static_cast<int>(bits() % static_cast<uint64_t>(limit)); }
   float uniform(float low, float high);
   float normal();  // nearly: it has unit variance and ends at 3.5
@@ -30,7 +31,7 @@ HostMatrix random_matrix(int rows, int cols, uint64_t seed, float deviation = 1.
 // Like random_matrix, but each FP8 block of each row has a size of its own, so that a misplaced scale shows.
 HostMatrix random_activations(int rows, int cols, uint64_t seed);
 
-// A product with it keeps the size of the input. Values use the whole precision of the dtype, and FP8 scales
+// A product with it keeps the size of the input. Values use the whole precision of the dtype, and scales
 // differ from block to block. Rows are made as they are read, so a large weight takes no memory.
 WeightSource random_weight(const WeightShape& shape, uint64_t seed);
 std::vector<MlpSource> random_mlps(const MlpShape& shape, uint64_t seed);

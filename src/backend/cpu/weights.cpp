@@ -56,10 +56,7 @@ class Packing {
       : matrix_(matrix), sources_(std::move(sources)) {
     require(matrix.shape.cols > 0 && matrix.shape.cols % 32 == 0,
             "a weight has {} columns, and the CPU back end needs a multiple of 32", matrix.shape.cols);
-    for (const WeightSource* source : sources_) {
-      std::vector<float>& scales = scales_.emplace_back(source->shape.scale_count());
-      if (source->shape.scaled()) source->read_scales(scales.data());
-    }
+    for (const WeightSource* source : sources_) scales_.push_back(read_all_scales(*source));
   }
 
   int strips() const { return matrix_.strips(); }
@@ -147,13 +144,10 @@ WeightSource transposed_keys(const LatentShape& shape, const WeightSource& up) {
       .read_rows = [=](int first, int count,
                        void* out) { std::memcpy(out, &(*transposed)[first * row_bytes], count * row_bytes); },
       .read_scales =
-          [&up, shape](float* out) {
-            std::vector<float> scales(up.shape.scale_count());
-            up.read_scales(scales.data());
-            const size_t each = up.shape.scale_cols();
-            for (int head = 0; head < shape.heads; ++head) {
-              std::copy_n(&scales[2 * each * head], each, out + each * head);
-            }
+          [&up](int first_row, int rows, int /*first_col*/, int /*cols*/, float* out) {
+            const int each = up.shape.scale_cols();
+            for (int r = first_row; r < first_row + rows; ++r)
+              up.read_scales(r / each * 2, 1, r % each, 1, out++);
           }};
 }
 

@@ -5,6 +5,16 @@
 #include "backend/reference/operations.h"
 
 namespace baleen::reference {
+namespace {
+
+void round_to_int8(std::span<float> values) {
+  float range = kSmallestInt8Range;
+  for (const float value : values) range = std::max(range, std::abs(value));
+  const float scale = range / kInt8Max;
+  for (float& value : values) value = std::nearbyint(value / scale) * scale;
+}
+
+}  // namespace
 
 // Eight running sums, only so that real checkpoints run in bearable time. Every width is a multiple of eight.
 double dot(const float* a, const float* b, int count) {
@@ -22,8 +32,11 @@ void rms_norm(const float* input, const float* weight, float eps, int count, flo
 }
 
 std::vector<float> product_input(const Operand& input, int row, const Weight& weight) {
-  if (!input.quantized() || !weight.shape.scaled())
-    return {input.values.row<float>(row), input.values.row<float>(row) + input.values.cols};
+  if (!input.quantized() || weight.shape.dtype != DType::kFp8) {
+    std::vector<float> values(input.values.row<float>(row), input.values.row<float>(row) + input.values.cols);
+    if (weight.shape.dtype == DType::kInt8) round_to_int8(values);
+    return values;
+  }
   std::vector<float> values(input.codes.cols);
   for (size_t i = 0; i < values.size(); ++i) {
     values[i] = from_fp8(input.codes.row<uint8_t>(row)[i]) * input.scales.row<float>(row)[i / kFp8Block];

@@ -8,11 +8,26 @@
 namespace baleen::reference {
 namespace {
 
-void apply(const Mlp& mlp, const Operand& input, int row, float* out) {
+float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+
+float gated(const Gating& gating, float gate, float up) {
+  if (gating.kind == Gating::Kind::kSitu) {
+    return gating.gate_limit * std::tanh(gate / gating.gate_limit) * sigmoid(gate) * gating.up_limit *
+           std::tanh(up / gating.up_limit);
+  }
+  if (gating.kind != Gating::Kind::kSilu) {
+    gate = std::min(gate, gating.gate_limit);
+    up = std::clamp(up, -gating.up_limit, gating.up_limit);
+  }
+  if (gating.kind == Gating::Kind::kGptOss) return gate * sigmoid(Gating::kGptOssSlope * gate) * (up + 1);
+  return gate * sigmoid(gate) * up;
+}
+
+void apply(const Mlp& mlp, const Gating& gating, const Operand& input, int row, float* out) {
   const std::vector<float> x = product_input(input, row, mlp.gate);
   const std::vector<float> up = multiply(mlp.up, x);
   std::vector<float> inner = multiply(mlp.gate, x);
-  for (size_t i = 0; i < inner.size(); ++i) inner[i] = inner[i] / (1 + std::exp(-inner[i])) * up[i];
+  for (size_t i = 0; i < inner.size(); ++i) inner[i] = gated(gating, inner[i], up[i]);
 
   const int width = mlp.gate.shape.rows;
   const int blocks = ceil_div(width, kFp8Block);
@@ -40,7 +55,7 @@ std::vector<int> best(const std::vector<float>& values, int count) {
 std::vector<float> scores_of(const RoutingRule& rule, std::span<const float> logits) {
   std::vector<float> scores(logits.begin(), logits.end());
   if (rule.score == RoutingRule::Score::kSigmoid) {
-    for (float& score : scores) score = 1 / (1 + std::exp(-score));
+    for (float& score : scores) score = sigmoid(score);
     return scores;
   }
   const float largest = std::ranges::max(logits);
@@ -90,7 +105,8 @@ void route_row(const RoutingRule& rule, std::span<const float> logits, const flo
 
 void mlp(const MlpArgs& args) {
   const auto& weights = static_cast<const Mlps&>(*args.weights);
-  for (int r = 0; r < args.out.rows; ++r) apply(*weights.each.at(0), args.input, r, args.out.row<float>(r));
+  for (int r = 0; r < args.out.rows; ++r)
+    apply(*weights.each.at(0), args.gating, args.input, r, args.out.row<float>(r));
 }
 
 void route(const RouteArgs& args) {
@@ -111,7 +127,7 @@ void experts(const ExpertsArgs& args) {
   const PickList& list = args.list;
   for (int i = 0; i < (list.present() ? *list.count : args.out.rows); ++i) {
     if (args.picks[i] == ExpertId::kNone) continue;
-    apply(*weights.each.at(static_cast<size_t>(args.picks[i])), args.input,
+    apply(*weights.each.at(static_cast<size_t>(args.picks[i])), args.gating, args.input,
           list.present() ? list.sources[i] : i / args.picks_per_row, args.out.row<float>(i));
   }
 }

@@ -31,7 +31,8 @@ struct Latent : PackedLatent {
 
 double dot(const float* a, const float* b, int count);
 void rms_norm(const float* input, const float* weight, float eps, int count, float* out);
-// Row `row` of `input` as a product with `weight` sees it: through its FP8 codes if both sides are FP8.
+// Row `row` of `input` as a product with `weight` sees it: through its FP8 codes if both sides are FP8, and
+// through int8 codes if the weight is int8.
 std::vector<float> product_input(const Operand& input, int row, const Weight& weight);
 std::vector<float> multiply(const Weight& weight, std::span<const float> input);
 

@@ -1,5 +1,7 @@
 #include "backend/cpu/kernels/kernels.h"
 
+#include "core/error.h"
+
 // Each further target would add to the build time and little to the speed. The kernels keep vectors in
 // arrays, which rules out those whose size is not known when compiling.
 #define HWY_DISABLED_TARGETS                                                                    \

@@ -154,6 +154,8 @@ inline void multiply(const Tile& tile, TileWorkspace& workspace) {
       return TileProduct<F16Steps>(tile, workspace).run();
     case DType::kFp8:
       return TileProduct<Fp8Steps>(tile, workspace).run();
+    default:
+      fail("the CPU has no product for {} weights", name_of(tile.weight.shape.dtype));
   }
 }
 

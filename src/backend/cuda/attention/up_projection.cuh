@@ -81,7 +81,7 @@ __device__ __forceinline__ void stage_weights(Slab<kPanelRows> (&slabs)[kHeadPan
       return stage_as<DType::kFp8, kThreads>(slabs, weights, first_panel, first_column);
     case DType::kF16:
       return stage_as<DType::kF16, kThreads>(slabs, weights, first_panel, first_column);
-    case DType::kF32:
+    default:
       return stage_as<DType::kF32, kThreads>(slabs, weights, first_panel, first_column);
   }
 }

@@ -76,9 +76,9 @@ class Worker {
     const RowPlacement& placement = piece.placement;
     piece.source->read_rows(placement.first_row, placement.rows, staging_.get());
     place_rows(queue_, placement, staging_.get());
-    std::vector<float> scales(placement.first_row == 0 ? piece.source->shape.scale_count() : 0);
+    const std::vector<float> scales =
+        placement.first_row == 0 ? read_all_scales(*piece.source) : std::vector<float>{};
     if (!scales.empty()) {
-      piece.source->read_scales(scales.data());
       check(cudaMemcpyAsync(
                 const_cast<float*>(placement.weights.panel_scales(placement.weight, 0, placement.half)),
                 scales.data(), scales.size() * sizeof(float), cudaMemcpyHostToDevice, queue_.handle()),

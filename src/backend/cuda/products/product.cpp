@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backend/cuda/products/linear.h"
+#include "core/error.h"
 
 namespace baleen::cuda {
 namespace {
@@ -25,6 +26,8 @@ Arithmetic arithmetic_of(DType weights, DType input) {
       return input == DType::kFp8 ? Arithmetic::kFp8 : Arithmetic::kFp8Weights;
     case DType::kBf16:
       break;
+    default:
+      fail("CUDA has no product for {} weights", name_of(weights));
   }
   return Arithmetic::kBf16;
 }

@@ -16,10 +16,9 @@ CUtensorMapDataType element_type(DType dtype) {
       return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
     case DType::kF16:
       return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
-    case DType::kFp8:
-      break;
+    default:
+      return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   }
-  return CU_TENSOR_MAP_DATA_TYPE_UINT8;
 }
 
 }  // namespace
