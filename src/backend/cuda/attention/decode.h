@@ -11,18 +11,6 @@
 
 namespace baleen::cuda::attention {
 
-inline constexpr int kDecodeKeys = 64;   // in a tile
-inline constexpr int kDecodeRows = 128;  // at most, in one launch; this bounds the scratch
-inline constexpr int kMaxSplits = kWarp;
-
-// Where a row's keys are cut, which depends on its position and the model's shape alone. Short splits spread
-// a lone row over the device, and long ones spare a large batch the traffic of partial results. To serve
-// both, a row has sqrt(density * tiles) splits, rounded up, and they share its tiles evenly.
-struct Splitting {
-  float density = 1.0F;  // lower where a partial result is dear next to a tile of keys
-  int max_splits = kMaxSplits;
-};
-
 #ifdef __CUDACC__
 // Both are zero for padding.
 __device__ __forceinline__ int count_tiles(int position) {
@@ -38,25 +26,16 @@ __device__ __forceinline__ int count_splits(const Splitting& splitting, int posi
 
 // For each row, head and split: the weighted mean of the values, and the base-2 logarithm of the weights'
 // sum.
-struct Partials {
-  Splitting splitting;
-  int heads = 0;
-  int width = 0;
+struct Partials : PartialsShape {
   Bf16* means = nullptr;
   float* log_totals = nullptr;
 
-  constexpr int slot(int row, int head, int split) const {
-    return (row * heads + head) * splitting.max_splits + split;
+  static Partials in(const Scratch& scratch, const PartialsShape& shape, int rows) {
+    require_scratch(scratch, shape.bytes(rows));
+    auto* first = reinterpret_cast<Bf16*>(scratch.data());
+    return {shape, first, reinterpret_cast<float*>(first + shape.slots(rows) * shape.width)};
   }
   constexpr Bf16* mean(int slot) const { return means + static_cast<int64_t>(slot) * width; }
-
-  size_t slots(int rows) const { return slot(std::min(rows, int{kDecodeRows}), 0, 0); }
-  size_t bytes(int rows) const { return slots(rows) * (width * sizeof(Bf16) + sizeof(float)); }
-  Partials placed_in(const Scratch& scratch, int rows) const {
-    require_scratch(scratch, bytes(rows));
-    auto* first = reinterpret_cast<Bf16*>(scratch.data());
-    return {splitting, heads, width, first, reinterpret_cast<float*>(first + slots(rows) * width)};
-  }
 };
 
 // Up to kDecodeRows consecutive generated rows.

@@ -1,7 +1,6 @@
 // Grouped-query attention: rotate and store, then decode.h and a merge for generated rows, and prefill.h for
 // prompt rows.
 
-#include <algorithm>
 #include <limits>
 
 #include "backend/cuda/attention/attention.h"
@@ -87,26 +86,14 @@ __global__ void __launch_bounds__(kThreads)
       Channels::of(merged);
 }
 
-Partials partials_of(const GroupedShape& shape) {
-  require(std::ranges::count(GroupedShape::kHeadSizes, shape.head_size) == 1,
-          "attention heads have 64 or 128 channels on CUDA, not {}", shape.head_size);
-  require(shape.kv_heads > 0 && shape.heads > 0 && shape.heads % shape.kv_heads == 0,
-          "{} query heads cannot share {} key heads equally", shape.heads, shape.kv_heads);
-  return {.splitting = {.density = 1.0F}, .heads = shape.heads, .width = shape.head_size};
-}
-
 }  // namespace
 }  // namespace attention
-
-size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits) {
-  return attention::partials_of(shape).bytes(limits.generated_rows);
-}
 
 void grouped_attention(Queue& queue, const GroupedAttentionArgs& args) {
   using namespace attention;
   const GroupedShape& shape = args.shape;
   const RowLayout& layout = args.layout;
-  const Partials partials = partials_of(shape).placed_in(args.scratch, layout.generated_rows);
+  const Partials partials = Partials::in(args.scratch, partials_of(shape), layout.generated_rows);
   const Cache cache = Cache::of(args.cache, layout, shape.cache_width());
   const Rows queries = Rows::of(args.queries);
   const Rows out = Rows::of(args.out);

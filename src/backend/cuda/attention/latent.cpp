@@ -1,8 +1,6 @@
 // Latent attention: the absorbed form for generated rows, then the expanded form for prompt rows. The two run
 // one after the other, so they use the same scratch.
 
-#include <algorithm>
-
 #include "backend/cuda/attention/attention.h"
 #include "backend/cuda/attention/latent_kernels.h"
 #include "backend/cuda/attention/prefill.h"
@@ -13,59 +11,16 @@ namespace attention {
 namespace {
 
 constexpr int kEntryWidth = LatentShape::cache_width();
-constexpr int kMaxHeads = 128;
-constexpr int kMostNarrowHeads = 32;
-constexpr size_t kAlignment = 1024;
-
-// A window has room for twice a step's rows, within these limits. It sets the speed and never the bits.
-constexpr int kFewestSlots = 2048;
-constexpr int kMostSlots = 8192;
-constexpr size_t kMostWindowBytes = size_t{256} << 20;
 
 struct DeviceLatent : PackedLatent {
   std::unique_ptr<DeviceMatrix> up_projection;
 };
 
-void require_supported(const LatentShape& shape) {
-  require(shape.heads >= 1 && shape.heads <= kMaxHeads,
-          "latent attention takes 1 to {} heads on CUDA, not {}", kMaxHeads, shape.heads);
-}
-
-bool is_wide(const LatentShape& shape) { return shape.heads > kMostNarrowHeads; }
-
-Partials partials_of(const LatentShape& shape) {
-  const Splitting splitting =
-      is_wide(shape) ? Splitting{.density = 0.25F, .max_splits = 16} : Splitting{.density = 1.5F};
-  return {.splitting = splitting, .heads = shape.heads, .width = LatentShape::kLatent};
-}
-
-size_t absorbed_bytes(const LatentShape& shape, int generated_rows) {
-  return round_up(sizeof(Bf16) * generated_rows * shape.heads * kEntryWidth, kAlignment);
-}
-
-size_t decode_bytes(const LatentShape& shape, int generated_rows) {
-  return absorbed_bytes(shape, generated_rows) + partials_of(shape).bytes(generated_rows);
-}
-
-size_t carried_bytes(const LatentShape& shape, int prompt_rows) {
-  return round_up(sizeof(Carried) * prompt_rows * shape.heads * Carried::kPerHead, kAlignment);
-}
-
-size_t slot_bytes(const LatentShape& shape) {
-  return sizeof(Bf16) * (kEntryWidth + shape.up_projection().rows);
-}
-
-// Whole tiles.
-int slots_within(size_t bytes, const LatentShape& shape) {
-  const auto slots = static_cast<int>(std::min<size_t>(bytes / slot_bytes(shape), kMostSlots));
-  return slots / kPrefillKeys * kPrefillKeys;
-}
-
 void attend_generated(Queue& queue, const LatentAttentionArgs& args, const DeviceLatent& weights,
                       Rows absorbed) {
   const int count = args.layout.generated_rows;
-  const Partials partials =
-      partials_of(weights.shape).placed_in(args.scratch.subspan(absorbed_bytes(weights.shape, count)), count);
+  const Partials partials = Partials::in(args.scratch.subspan(absorbed_bytes(weights.shape, count)),
+                                         partials_of(weights.shape), count);
   const auto decode = is_wide(weights.shape) ? decode_latent_wide : decode_latent_narrow;
   for (int first = 0; first < count; first += kDecodeRows) {
     const DecodeRows rows = DecodeRows::from(args.layout, first);
@@ -119,18 +74,6 @@ std::unique_ptr<PackedLatent> pack_latent(Packer& packer, const LatentShape& sha
   packed->shape = shape;
   packed->up_projection = packer.pack_matrix(up_projection);
   return packed;
-}
-
-size_t packed_bytes(const LatentShape& shape) { return Packer::packed_bytes(shape.up_projection()); }
-
-size_t attention_scratch_bytes(const LatentShape& shape, const StepLimits& limits) {
-  using namespace attention;
-  require_supported(shape);
-  const size_t generated = decode_bytes(shape, limits.generated_rows);
-  if (limits.segments == 0) return generated;
-  const int slots = std::clamp(round_up(2 * limits.rows, kPrefillKeys), kFewestSlots,
-                               slots_within(kMostWindowBytes, shape));
-  return std::max(generated, carried_bytes(shape, limits.rows) + slots * slot_bytes(shape));
 }
 
 void latent_attention(Queue& queue, const LatentAttentionArgs& args) {

@@ -7,6 +7,7 @@ namespace baleen::cuda::attention {
 
 // A split's share of the softmax. Each lane stands for one split.
 __device__ __forceinline__ float share_of_split(float log_total) {
+  static_assert(kMaxSplits == kWarp);
   float largest = log_total;
 #pragma unroll
   for (int bit = 1; bit < kWarp; bit *= 2) largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, bit));

@@ -5,12 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "ops/attention.h"
+#include "backend/cuda/sizes/attention.h"
 
 namespace baleen::cuda::attention {
-
-inline constexpr int kPrefillRows = 128;  // in a block
-inline constexpr int kPrefillKeys = 128;  // in a tile, which starts at a multiple of this position
 
 // A run of one segment's keys, with the rows that see any of them. It starts on a tile, and ends on one or
 // with the segment.

@@ -15,15 +15,6 @@ struct PrefillArgs {
   float scale = 0.0F;  // from base2_scale
 };
 
-// A thread's exact state for one row and head, kept from one window to the next. Four threads share a row.
-struct alignas(16) Carried {
-  static constexpr int kPerHead = 4;
-
-  float sums[LatentShape::kValue / kPerHead];
-  float largest;
-  float lane_total;
-};
-
 // The keys of a pass in the expanded form.
 struct LatentWindow {
   Rows entries;                // [slots, 576], copied from the cache

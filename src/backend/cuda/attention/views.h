@@ -6,12 +6,11 @@
 #include <cstdint>
 #include <numbers>
 
+#include "backend/cuda/sizes/attention.h"
 #include "core/error.h"
 #include "ops/attention.h"
 
 namespace baleen::cuda::attention {
-
-using Bf16 = uint16_t;
 
 struct Rows {
   Bf16* data = nullptr;

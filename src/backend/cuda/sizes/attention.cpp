@@ -1,0 +1,82 @@
+#include "backend/cuda/sizes/attention.h"
+
+#include "backend/cuda/products/packer.h"
+#include "core/error.h"
+
+namespace baleen::cuda {
+namespace attention {
+namespace {
+
+constexpr int kEntryWidth = LatentShape::cache_width();
+constexpr int kMaxHeads = 128;
+constexpr int kMostNarrowHeads = 32;
+constexpr size_t kAlignment = 1024;
+
+// A window has room for twice a step's rows, within these limits. It sets the speed and never the bits.
+constexpr int kFewestSlots = 2048;
+constexpr int kMostSlots = 8192;
+constexpr size_t kMostWindowBytes = size_t{256} << 20;
+
+}  // namespace
+
+void require_supported(const LatentShape& shape) {
+  require(shape.heads >= 1 && shape.heads <= kMaxHeads,
+          "latent attention takes 1 to {} heads on CUDA, not {}", kMaxHeads, shape.heads);
+}
+
+bool is_wide(const LatentShape& shape) { return shape.heads > kMostNarrowHeads; }
+
+PartialsShape partials_of(const LatentShape& shape) {
+  const Splitting splitting =
+      is_wide(shape) ? Splitting{.density = 0.25F, .max_splits = 16} : Splitting{.density = 1.5F};
+  return {.splitting = splitting, .heads = shape.heads, .width = LatentShape::kLatent};
+}
+
+PartialsShape partials_of(const GroupedShape& shape) {
+  require(std::ranges::count(GroupedShape::kHeadSizes, shape.head_size) == 1,
+          "attention heads have 64 or 128 channels on CUDA, not {}", shape.head_size);
+  require(shape.kv_heads > 0 && shape.heads > 0 && shape.heads % shape.kv_heads == 0,
+          "{} query heads cannot share {} key heads equally", shape.heads, shape.kv_heads);
+  return {.splitting = {.density = 1.0F}, .heads = shape.heads, .width = shape.head_size};
+}
+
+size_t absorbed_bytes(const LatentShape& shape, int generated_rows) {
+  return round_up(sizeof(Bf16) * generated_rows * shape.heads * kEntryWidth, kAlignment);
+}
+
+size_t decode_bytes(const LatentShape& shape, int generated_rows) {
+  return absorbed_bytes(shape, generated_rows) + partials_of(shape).bytes(generated_rows);
+}
+
+size_t carried_bytes(const LatentShape& shape, int prompt_rows) {
+  return round_up(sizeof(Carried) * prompt_rows * shape.heads * Carried::kPerHead, kAlignment);
+}
+
+size_t slot_bytes(const LatentShape& shape) {
+  return sizeof(Bf16) * (kEntryWidth + shape.up_projection().rows);
+}
+
+int slots_within(size_t bytes, const LatentShape& shape) {
+  const auto slots = static_cast<int>(std::min<size_t>(bytes / slot_bytes(shape), kMostSlots));
+  return slots / kPrefillKeys * kPrefillKeys;
+}
+
+}  // namespace attention
+
+size_t packed_bytes(const LatentShape& shape) { return Packer::packed_bytes(shape.up_projection()); }
+
+size_t attention_scratch_bytes(const LatentShape& shape, const StepLimits& limits) {
+  using namespace attention;
+  require_supported(shape);
+  const size_t generated = decode_bytes(shape, limits.generated_rows);
+  if (limits.segments == 0) return generated;
+  const int slots = std::clamp(round_up(2 * limits.rows, kPrefillKeys), kFewestSlots,
+                               slots_within(kMostWindowBytes, shape));
+  return std::max(generated, carried_bytes(shape, limits.rows) + slots * slot_bytes(shape));
+}
+
+size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits) {
+  return attention::partials_of(shape).bytes(limits.generated_rows);
+}
+
+}  // namespace baleen::cuda
