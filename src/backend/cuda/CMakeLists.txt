@@ -13,6 +13,7 @@ baleen_library(cuda
     rows/combine.cu rows/lookup.cu rows/norm.cu rows/route.cu
     runtime/ceilings.cu runtime/device.cpp runtime/driver.cpp runtime/memory.cpp runtime/partition.cpp
     runtime/pinned_memory.cpp runtime/queue.cpp runtime/status.cpp runtime/tensor_map.cpp
+    sizes/products.cpp
   PUBLIC baleen_ops
   PRIVATE baleen_turns CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_compile_definitions(baleen_cuda PUBLIC BALEEN_HAS_CUDA)

@@ -1,11 +1,11 @@
 #include "backend/cuda/attention/attention.h"
 #include "backend/cuda/cuda.h"
 #include "backend/cuda/link/link.h"
-#include "backend/cuda/products/mlp.h"
 #include "backend/cuda/products/packer.h"
 #include "backend/cuda/runtime/ceilings.h"
 #include "backend/cuda/runtime/device.h"
 #include "backend/cuda/sampling/sampling.h"
+#include "backend/cuda/sizes/products.h"
 #include "backend/cuda/stream.h"
 #include "backend/turns/turns.h"
 #include "core/error.h"
@@ -49,11 +49,13 @@ class CudaBackend final : public Backend {
     return cuda::pack_latent(packer_, shape, up_projection);
   }
 
-  size_t packed_bytes(const WeightShape& shape) const override { return cuda::Packer::packed_bytes(shape); }
-  size_t packed_bytes(const MlpShape& shape) const override { return cuda::Packer::packed_bytes(shape); }
+  size_t packed_bytes(const WeightShape& shape) const override { return cuda::packed_bytes(shape); }
+  size_t packed_bytes(const MlpShape& shape) const override { return cuda::packed_bytes(shape); }
   size_t packed_bytes(const LatentShape& shape) const override { return cuda::packed_bytes(shape); }
 
-  size_t linear_scratch_bytes(const WeightShape& /*shape*/, int /*rows*/) const override { return 0; }
+  size_t linear_scratch_bytes(const WeightShape& shape, int rows) const override {
+    return cuda::linear_scratch_bytes(shape, rows);
+  }
   size_t mlp_scratch_bytes(const MlpShape& shape, int rows) const override {
     return cuda::mlp_scratch_bytes(shape, rows);
   }

@@ -81,16 +81,17 @@ __global__ void __launch_bounds__(kMaxThreads) sort_picks(Grouping grouping) {
   for (int i = 0, done = 0; i < tiles; ++i) {
     const int even = round_up(ceil_div(rows - done, tiles - i), wide_row_unit(Arithmetic::kFp8));
     const int size = min(min(even, grouping.tiling.tile_rows), rows - done);
-    grouping.tiles[first_tile + i] = {expert, first_slot + done, size};
+    grouping.out.tiles[first_tile + i] = {expert, first_slot + done, size};
     done += size;
   }
-  for (int i = all_tiles + threadIdx.x; i < grouping.tiling.tiles; i += blockDim.x) grouping.tiles[i] = {};
-  if (threadIdx.x == 0) *grouping.used = all_slots;
+  for (int i = all_tiles + threadIdx.x; i < grouping.tiling.tiles; i += blockDim.x)
+    grouping.out.tiles[i] = {};
+  if (threadIdx.x == 0) *grouping.out.used = all_slots;
   const int32_t* sources = grouping.list.sources;
   for_each_pick(grouping, count, [&](int index, int picked) {
     const int slot = atomicAdd(&cursors[picked], 1);
-    grouping.slot_rows[slot] = sources != nullptr ? sources[index] : index / grouping.picks_per_row;
-    grouping.slot_picks[slot] = index;
+    grouping.out.rows[slot] = sources != nullptr ? sources[index] : index / grouping.picks_per_row;
+    grouping.out.picks[slot] = index;
   });
 }
 
@@ -104,10 +105,10 @@ __global__ void __launch_bounds__(kCopyThreads)
     copy_to_slots(Grouping grouping, RowCopy rows, RowCopy scales) {
   wait_for_earlier_kernels();
   let_next_kernel_start();
-  const int used = *grouping.used;
+  const int used = *grouping.out.used;
   for (int slot = (blockIdx.x * kCopyThreads + threadIdx.x) / kWarp; slot < used;
        slot += gridDim.x * kCopyThreads / kWarp) {
-    const int row = grouping.slot_rows[slot];
+    const int row = grouping.out.rows[slot];
     copy_row<uint4, 8>(rows.from, row, rows.to, slot);
     copy_row<float, 2>(scales.from, row, scales.to, slot);
   }

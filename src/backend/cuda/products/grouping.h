@@ -14,10 +14,7 @@ struct Grouping {
   int experts = 0;
   Tiling tiling;
 
-  RowTile* tiles = nullptr;       // out [tiling.tiles]
-  int32_t* used = nullptr;        // out: how many slots the picks have filled, from the first on
-  int32_t* slot_rows = nullptr;   // out [*used]: the input row
-  int32_t* slot_picks = nullptr;  // out [*used]: the index into `picks`
+  Slots out;  // with tiling.tiles tiles
 };
 
 void group_picks(Queue& queue, const Grouping& grouping);

@@ -5,9 +5,6 @@
 
 namespace baleen::cuda {
 
-size_t mlp_scratch_bytes(const MlpShape& shape, int rows);
-size_t experts_scratch_bytes(const MlpShape& shape, int rows, int picks_per_row);
-
 void mlp(Queue& queue, const MlpArgs& args);
 // `after_mlp` says that the queue's last kernels were those of mlp(), which let no later kernel start before
 // everything earlier has ended. The picks can then be read, and weights fetched, while that MLP still runs.

@@ -10,6 +10,7 @@
 
 #include "backend/cuda/products/place_rows.h"
 #include "backend/cuda/runtime/device.h"
+#include "backend/cuda/sizes/products.h"
 #include "core/error.h"
 #include "core/units.h"
 
@@ -23,31 +24,6 @@ int worker_count() {
   cpu_set_t usable;
   return sched_getaffinity(0, sizeof usable, &usable) == 0 ? std::min(CPU_COUNT(&usable), kMaxWorkers)
                                                            : kMaxWorkers;
-}
-
-int halves(const TiledWeights& weights) { return weights.gated ? 2 : 1; }
-
-// The layout, not yet at any address.
-TiledWeights lay_out(const WeightShape& shape, int count, bool gated) {
-  TiledWeights weights = {.shape = shape, .count = count, .gated = gated};
-  weights.panels = ceil_div(shape.rows, weights.channels_per_panel());
-  weights.tiles_per_panel = static_cast<int>(round_up(shape.cols, step_columns(shape.dtype)) *
-                                             size_of(shape.dtype) / kTileRowBytes);
-  return weights;
-}
-TiledWeights lay_out_gate_up(const MlpShape& shape) {
-  return lay_out({shape.dtype, shape.width, shape.hidden}, shape.count, true);
-}
-TiledWeights lay_out_down(const MlpShape& shape) {
-  return lay_out({shape.dtype, shape.hidden, shape.width}, shape.count, false);
-}
-
-size_t tile_bytes(const TiledWeights& weights) {
-  return static_cast<size_t>(weights.count) * weights.panels * weights.tiles_per_panel * kTileBytes;
-}
-size_t storage_bytes(const TiledWeights& weights) {
-  return DeviceMemory::footprint(tile_bytes(weights) + weights.shape.scale_count() * weights.count *
-                                                           halves(weights) * sizeof(float));
 }
 
 // What one worker reads and places at a time. The first piece of a matrix brings its scales too.
@@ -102,7 +78,7 @@ Buffer make_storage(DeviceMemory& memory, Queue& queue, TiledWeights& weights) {
   Buffer storage = memory.allocate(storage_bytes(weights));
   weights.tiles = storage.get();
   weights.scales = reinterpret_cast<const float*>(storage.get() + tile_bytes(weights));
-  if (tile_bytes(weights) > shape.row_bytes() * shape.rows * weights.count * halves(weights)) {
+  if (tile_bytes(weights) > shape.row_bytes() * shape.rows * weights.count * weights.halves()) {
     check(cudaMemsetAsync(storage.get(), 0, tile_bytes(weights), queue.handle()), "clearing a weight");
     queue.wait();
   }
@@ -149,15 +125,10 @@ class Packer::Workers {
 Packer::Packer(DeviceMemory& memory) : memory_(memory), workers_(std::make_unique<Workers>(memory)) {}
 Packer::~Packer() = default;
 
-size_t Packer::packed_bytes(const WeightShape& shape) { return storage_bytes(lay_out(shape, 1, false)); }
-size_t Packer::packed_bytes(const MlpShape& shape) {
-  return storage_bytes(lay_out_gate_up(shape)) + storage_bytes(lay_out_down(shape));
-}
-
 std::unique_ptr<DeviceMatrix> Packer::pack_matrix(const WeightSource& source) {
   auto matrix = std::make_unique<DeviceMatrix>();
   matrix->shape = source.shape;
-  matrix->weights = lay_out(source.shape, 1, false);
+  matrix->weights = lay_out(source.shape);
   matrix->storage = make_storage(memory_, workers_->queue(), matrix->weights);
   std::vector<Piece> pieces;
   cut_into_pieces(source, {.weights = matrix->weights}, pieces);

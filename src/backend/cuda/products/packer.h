@@ -15,9 +15,6 @@ class Packer {
   explicit Packer(DeviceMemory& memory);
   ~Packer();
 
-  static size_t packed_bytes(const WeightShape& shape);
-  static size_t packed_bytes(const MlpShape& shape);
-
   std::unique_ptr<DeviceMatrix> pack_matrix(const WeightSource& source);
   std::unique_ptr<PackedMlps> pack_mlps(std::span<const MlpSource> sources);
 

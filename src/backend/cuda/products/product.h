@@ -7,17 +7,10 @@
 
 #include <algorithm>
 
-#include "backend/cuda/products/weights.h"
 #include "backend/cuda/runtime/queue.h"
+#include "backend/cuda/sizes/products.h"
 
 namespace baleen::cuda {
-
-// Consecutive rows that meet one weight.
-struct alignas(16) RowTile {
-  int weight = 0;
-  int first = 0;
-  int rows = 0;
-};
 
 enum class Kernel {
   kNarrow,  // few rows: bound by reading the weights

@@ -33,6 +33,7 @@ struct TiledWeights {
   int tiles_per_panel = 0;
   bool gated = false;
 
+  constexpr int halves() const { return gated ? 2 : 1; }
   constexpr int channels_per_panel() const { return gated ? kPanelRows / 2 : kPanelRows; }
 
   // Panels are numbered through all the weights.

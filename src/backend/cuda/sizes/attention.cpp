@@ -1,6 +1,6 @@
 #include "backend/cuda/sizes/attention.h"
 
-#include "backend/cuda/products/packer.h"
+#include "backend/cuda/sizes/products.h"
 #include "core/error.h"
 
 namespace baleen::cuda {
@@ -63,7 +63,7 @@ int slots_within(size_t bytes, const LatentShape& shape) {
 
 }  // namespace attention
 
-size_t packed_bytes(const LatentShape& shape) { return Packer::packed_bytes(shape.up_projection()); }
+size_t packed_bytes(const LatentShape& shape) { return packed_bytes(shape.up_projection()); }
 
 size_t attention_scratch_bytes(const LatentShape& shape, const StepLimits& limits) {
   using namespace attention;
