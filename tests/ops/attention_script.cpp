@@ -1,5 +1,7 @@
 #include "ops/attention_script.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -38,25 +40,45 @@ StepRows lay_out(const std::vector<Piece>& step, const std::vector<int32_t>& tab
   return rows;
 }
 
-HostMatrix inputs_of(const std::vector<Token>& tokens, int cols, uint64_t seed) {
+HostMatrix inputs_of(const std::vector<Token>& tokens, int cols, uint64_t seed, float deviation = 1.0F) {
   HostMatrix inputs(0, cols);
   for (const Token& token : tokens) {
-    inputs.append_rows(token == kPadding
-                           ? HostMatrix(1, cols, NAN)
-                           : random_matrix(1, cols, mix64(mix64(seed) + token.first) + token.second));
+    inputs.append_rows(
+        token == kPadding
+            ? HostMatrix(1, cols, NAN)
+            : random_matrix(1, cols, mix64(mix64(seed) + token.first) + token.second, deviation));
   }
   return inputs;
+}
+
+// By the definition in ops/attention.h.
+HostMatrix through_fp8(HostMatrix entry) {
+  for (int first = 0; first < entry.cols; first += kCacheGroup) {
+    const std::span run(entry.row(0) + first, kCacheGroup);
+    double largest = 0;
+    for (const float value : run)
+      largest = std::isnan(value) ? INFINITY : std::max<double>(largest, std::abs(value));
+    const double scale =
+        std::max<double>(std::exp2(std::ceil(std::log2(largest / kFp8Max))), kSmallestCacheScale);
+    for (float& value : run) {
+      value = std::isinf(scale)
+                  ? NAN
+                  : static_cast<float>(from_fp8(to_fp8(static_cast<float>(value / scale))) * scale);
+    }
+  }
+  return entry;
 }
 
 // One attention layer of either kind, with its cache.
 class Layer {
  public:
-  Layer(Backend& backend, const AttentionShape& shape, int page_size, int page_count,
+  Layer(Backend& backend, const AttentionShape& shape, const AttentionScript& script,
         const StepLimits& limits)
-      : backend_(backend), shape_(shape), limits_(limits), memory_(backend) {
+      : backend_(backend), shape_(shape), limits_(limits), entries_(script.entries), memory_(backend) {
     const int width = std::visit([](const auto& s) { return s.cache_width(); }, shape);
-    const size_t bytes = size_of(memory_.activation()) * width * page_size * page_count;
-    cache_ = {memory_.scratch(bytes).data(), page_size, page_count};
+    const size_t token_bytes = cache_token_bytes(script.fp8 ? DType::kFp8 : memory_.activation(), width);
+    cache_ = {memory_.scratch(token_bytes * script.page_size * script.page_count).data(), script.page_size,
+              script.page_count, script.fp8};
     if (const auto* latent = std::get_if<LatentShape>(&shape)) {
       weights_ = backend.pack_latent(*latent, random_weight(latent->up_projection(), 1));
     }
@@ -71,8 +93,22 @@ class Layer {
   }
 
  private:
-  static Rotary rotary(Workbench& bench, int pairs) {
+  HostMatrix queries_of(const std::vector<Token>& tokens, int cols, uint64_t seed) const {
+    return inputs_of(tokens, cols, seed, entries_ ? 1 / entries_->size : 1.0F);
+  }
+
+  HostMatrix entries_of(const std::vector<Token>& tokens, int width) const {
+    HostMatrix rows(0, width);
+    for (const Token& token : tokens) {
+      rows.append_rows(token == kPadding ? HostMatrix(1, width, NAN)
+                                         : entries_->make(token.first, token.second, width));
+    }
+    return rows;
+  }
+
+  Rotary rotary(Workbench& bench, int pairs) const {
     std::vector<float> frequencies(pairs);
+    if (entries_) return {bench.array(frequencies)};
     for (int i = 0; i < pairs; ++i) {
       frequencies[i] = std::pow(10000.0F, -static_cast<float>(i) / static_cast<float>(pairs));
     }
@@ -88,13 +124,24 @@ class Layer {
     std::vector<float> norm_weight(LatentShape::kLatent);
     Random random(2);
     for (float& value : norm_weight) value = random.uniform(0.5F, 1.5F);
+    float norm_eps = 0.1F;  // large enough to show
+    HostMatrix latents =
+        entries_ ? entries_of(tokens, shape.cache_width()) : inputs_of(tokens, shape.cache_width(), 4);
+    if (entries_) {
+      // The mean square vanishes next to this, so the norm multiplies by exactly `size`.
+      norm_eps = 0x1p40F;
+      std::ranges::fill(norm_weight, 0x1p20F * entries_->size);
+      for (int r = 0; r < latents.rows; ++r) {
+        for (float& value : std::span(latents.row(r), LatentShape::kLatent)) value /= entries_->size;
+      }
+    }
     const DType dtype = bench.activation();
     const LatentAttentionArgs args{
         .queries =
-            bench.input(inputs_of(tokens, shape.heads * kQuery, 3), dtype, Workbench::Access::kWritable),
-        .latents = bench.input(inputs_of(tokens, LatentShape::cache_width(), 4), dtype),
+            bench.input(queries_of(tokens, shape.heads * kQuery, 3), dtype, Workbench::Access::kWritable),
+        .latents = bench.input(latents, dtype),
         .norm_weight = bench.array(norm_weight),
-        .norm_eps = 0.1F,  // large enough to show
+        .norm_eps = norm_eps,
         .weights = weights_.get(),
         .rotary = rotary(bench, LatentShape::kRotary / 2),
         .softmax_scale = softmax_scale(kQuery),
@@ -110,12 +157,15 @@ class Layer {
                  const RowLayout& layout) {
     const int query_width = shape.heads * shape.head_size;
     const int key_width = shape.kv_heads * shape.head_size;
+    const HostMatrix both =
+        entries_ ? entries_of(tokens, shape.cache_width())
+                 : side_by_side(inputs_of(tokens, key_width, 6), inputs_of(tokens, key_width, 7));
     const DType dtype = bench.activation();
     const GroupedAttentionArgs args{
         .shape = shape,
-        .queries = bench.input(inputs_of(tokens, query_width, 5), dtype, Workbench::Access::kWritable),
-        .keys = bench.input(inputs_of(tokens, key_width, 6), dtype),
-        .values = bench.input(inputs_of(tokens, key_width, 7), dtype),
+        .queries = bench.input(queries_of(tokens, query_width, 5), dtype, Workbench::Access::kWritable),
+        .keys = bench.input(both.slice_cols(0, key_width), dtype),
+        .values = bench.input(both.slice_cols(key_width, key_width), dtype),
         .rotary = rotary(bench, shape.head_size / 2),
         .softmax_scale = softmax_scale(shape.head_size),
         .layout = layout,
@@ -129,12 +179,40 @@ class Layer {
   Backend& backend_;
   AttentionShape shape_;
   StepLimits limits_;
+  std::optional<Entries> entries_;
   Workbench memory_;
   PagedCache cache_;
   std::unique_ptr<PackedLatent> weights_;
 };
 
 }  // namespace
+
+std::string describe(const AttentionShape& shape) {
+  if (const auto* latent = std::get_if<LatentShape>(&shape)) {
+    return fmt::format("{} heads, {}", latent->heads, name_of(latent->dtype));
+  }
+  const auto& grouped = std::get<GroupedShape>(shape);
+  return fmt::format("{} heads on {} of size {}", grouped.heads, grouped.kv_heads, grouped.head_size);
+}
+
+Entries varied_entries(float size) {
+  const auto make = [size](int request, int position, int width) {
+    Random random(mix64(request) + position);
+    HostMatrix entry = random_matrix(1, width, random.bits());
+    for (int first = 0; first < width; first += kCacheGroup) {
+      const std::span run(entry.row(0) + first, kCacheGroup);
+      // Always the same channels are small, so that their subnormal codes show in an output.
+      for (int c = 7; c < kCacheGroup; c += 8) run[c] = std::ldexp(run[c], -11 - c / 8);
+      // Some runs are zero, and some just do or just do not fit a scale.
+      const int kind = random.below(16);
+      if (kind < 4) run[random.below(kCacheGroup)] = (kind % 2 == 0 ? kFp8Max : -kFp8Max - 2) / 128;
+      const float factor = kind == 4 ? 0.0F : std::ldexp(size, random.below(4) - 2);
+      for (float& value : run) value *= factor;
+    }
+    return entry;
+  };
+  return {make, size};
+}
 
 AttentionScript::AttentionScript(int tokens_per_page, const std::vector<int>& lengths)
     : page_size(tokens_per_page), page_count(2) {
@@ -165,7 +243,7 @@ HostMatrix AttentionScript::play(Backend& backend, const AttentionShape& shape) 
     limits.segments = std::max(limits.segments, static_cast<int>(rows.segments.size()) + spare.segments);
   }
 
-  Layer layer(backend, shape, page_size, page_count, limits);
+  Layer layer(backend, shape, *this, limits);
   std::map<Token, HostMatrix> outputs;
   for (const StepRows& rows : laid_out) {
     std::vector<int32_t> positions;
@@ -193,6 +271,21 @@ HostMatrix AttentionScript::play(Backend& backend, const AttentionShape& shape) 
   HostMatrix ordered;
   for (const auto& [token, output] : outputs) ordered.append_rows(output);
   return ordered;
+}
+
+HostMatrix AttentionScript::check_fp8(Backend& backend, const AttentionShape& shape,
+                                      const Entries& given) const {
+  AttentionScript script = *this;
+  script.fp8 = true;
+  script.entries = given;
+  HostMatrix out = script.play(backend, shape);
+  script.fp8 = false;
+  script.entries->make = [&](int request, int position, int width) {
+    return through_fp8(given.make(request, position, width));
+  };
+  EXPECT_TRUE(same_bits(out, script.play(backend, shape)))
+      << describe(shape) << ", FP8 cache, page size " << page_size << ", values of size " << given.size;
+  return out;
 }
 
 }  // namespace baleen::test

@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "ops/attention_script.h"
@@ -15,19 +13,12 @@ namespace {
 // head may be three times the size of its row.
 constexpr Tolerance kTolerance{.relative = kBf16Rounding, .of_row = 0.08, .overall = 0.008};
 
-std::string describe(const AttentionShape& shape) {
-  if (const auto* latent = std::get_if<LatentShape>(&shape)) {
-    return fmt::format("{} heads, {}", latent->heads, name_of(latent->dtype));
-  }
-  const auto& grouped = std::get<GroupedShape>(shape);
-  return fmt::format("{} heads on {} of size {}", grouped.heads, grouped.kv_heads, grouped.head_size);
-}
-
 class Attention : public BackendTest {
  protected:
   HostMatrix check(const AttentionShape& shape, const AttentionScript& script) {
     HostMatrix out = script.play(backend(), shape);
     EXPECT_TRUE(close(out, script.play(reference(), shape), kTolerance)) << describe(shape);
+    script.check_fp8(backend(), shape);
     return out;
   }
 
@@ -97,22 +88,24 @@ class Attention : public BackendTest {
     EXPECT_TRUE(same_bits(alone.play(twin(), shape), together)) << "each request alone";
   }
 
-  void check_invariance(const AttentionShape& shape) {
+  void check_invariance(const AttentionShape& shape, bool fp8) {
     const std::vector<int> prompts = {300, 65, 1, 130};
     constexpr int kOutput = 5;
     std::vector<int> lengths = prompts;
     for (int& length : lengths) length += kOutput;
 
     AttentionScript plain(16, lengths);
+    plain.fp8 = fp8;
     for (int request = 0; request < static_cast<int>(prompts.size()); ++request) {
       plain.steps.push_back({prompt(request, 0, prompts[request])});
       for (int i = 0; i < kOutput; ++i) plain.steps.push_back({generated(request, prompts[request] + i)});
     }
     const HostMatrix expected = plain.play(backend(), shape);
 
-    for (const int page_size : {1, 3, 16, 64, 256}) {
+    for (const int page_size : {1, fp8 ? 2 : 16, 3, fp8 ? 100 : 64, 256}) {
       Random random(page_size);
       AttentionScript script(page_size, lengths);
+      script.fp8 = fp8;
       if (page_size % 2 == 0) script.spare = {.rows = 200, .generated_rows = 40, .segments = 5};
       std::vector<int> done(prompts.size());
       while (done != lengths) {
@@ -135,10 +128,11 @@ class Attention : public BackendTest {
   }
 
   // Enough rows that a back end might share out the work differently.
-  void check_large_batch(const AttentionShape& shape) {
+  void check_large_batch(const AttentionShape& shape, bool fp8) {
     constexpr int kPrompt = 260;
     constexpr int kRows = 150;
     AttentionScript script(64, {kPrompt + kRows});
+    script.fp8 = fp8;
     script.steps = {{prompt(0, 0, kPrompt)}, {generated(0, kPrompt, kRows)}};
     const HostMatrix together = script.play(backend(), shape);
     script.steps.pop_back();
@@ -155,8 +149,10 @@ TEST_P(LatentAttention, Prompts) { check_prompts(LatentShape{2}); }
 TEST_P(LatentAttention, GeneratedRowsAndPadding) { check_generated(LatentShape{3}); }
 TEST_P(LatentAttention, SharedPrefix) { check_shared_prefix(LatentShape{2}); }
 TEST_P(LatentAttention, LongContext) { check_long_context(LatentShape{2}); }
-TEST_P(LatentAttention, SameBitsHoweverCutAndPaged) { check_invariance(LatentShape{3}); }
-TEST_P(LatentAttention, SameBitsInALargeBatch) { check_large_batch(LatentShape{16}); }
+TEST_P(LatentAttention, SameBitsHoweverCutAndPaged) { check_invariance(LatentShape{3}, false); }
+TEST_P(LatentAttention, SameBitsHoweverCutAndPagedInFp8) { check_invariance(LatentShape{2}, true); }
+TEST_P(LatentAttention, SameBitsInALargeBatch) { check_large_batch(LatentShape{16}, false); }
+TEST_P(LatentAttention, SameBitsInALargeBatchInFp8) { check_large_batch(LatentShape{4}, true); }
 
 TEST_P(LatentAttention, EveryHeadCount) {
   for (const int heads : {1, 16, 20, 64, 128}) check_mixed(LatentShape{heads}, heads > 20 ? 2 : 18);
@@ -180,11 +176,17 @@ TEST_P(GroupedAttention, GeneratedRowsAndPadding) {
 
 TEST_P(GroupedAttention, SharedPrefix) { check_shared_prefix(GroupedShape{4, 2, 64}); }
 TEST_P(GroupedAttention, LongContext) { check_long_context(GroupedShape{4, 2, 64}); }
-TEST_P(GroupedAttention, SameBitsInALargeBatch) { check_large_batch(GroupedShape{16, 8, 64}); }
+TEST_P(GroupedAttention, SameBitsInALargeBatch) { check_large_batch(GroupedShape{16, 8, 64}, false); }
+TEST_P(GroupedAttention, SameBitsInALargeBatchInFp8) { check_large_batch(GroupedShape{16, 8, 64}, true); }
 
 TEST_P(GroupedAttention, SameBitsHoweverCutAndPaged) {
-  check_invariance(GroupedShape{6, 2, 64});
-  check_invariance(GroupedShape{2, 1, 128});
+  check_invariance(GroupedShape{6, 2, 64}, false);
+  check_invariance(GroupedShape{2, 1, 128}, false);
+}
+
+TEST_P(GroupedAttention, SameBitsHoweverCutAndPagedInFp8) {
+  check_invariance(GroupedShape{3, 3, 64}, true);
+  check_invariance(GroupedShape{2, 1, 128}, true);
 }
 
 TEST_P(GroupedAttention, EveryGrouping) {

@@ -84,25 +84,6 @@ void attend_absorbed(const Context& context, const LatentAttentionArgs& args, co
 
 }  // namespace
 
-uint16_t* Cache::entry(int row, int key_head, int position) const {
-  const auto page = static_cast<size_t>(layout.pages[layout.first_pages[row] + position / pool.page_size]);
-  const size_t index = (page * shape.key_heads + key_head) * pool.page_size + position % pool.page_size;
-  return static_cast<uint16_t*>(pool.data) + index * shape.width;
-}
-
-void Cache::find_block(int row, int key_head, int first_position, int last_position, KeyBlock& block) const {
-  block.first_position = first_position;
-  block.count = std::clamp(last_position + 1 - first_position, 0, kKeyBlock);
-  for (int i = 0; i < block.count;) {
-    const uint16_t* next = entry(row, key_head, first_position + i);
-    const int page_end = std::min(block.count, i + pool.page_size - (first_position + i) % pool.page_size);
-    for (; i < page_end; ++i, next += shape.width) {
-      block.keys[i] = next;
-      block.values[i] = next + shape.value_offset;
-    }
-  }
-}
-
 Partial take_partial(Arena& arena, size_t queries, int value_size) {
   return {arena.take<float>(queries * value_size), arena.take<Softmax>(queries), value_size};
 }
@@ -121,15 +102,16 @@ size_t attention_scratch_bytes(int threads, const GroupedShape& shape) {
 void latent_attention(const Context& context, const LatentAttentionArgs& args) {
   const Kernels& kernels = context.kernels;
   const auto& weights = static_cast<const LatentWeights&>(*args.weights);
-  const Cache cache{entry_shape(weights.shape), args.layout, args.cache};
+  const Cache cache(kernels, entry_shape(weights.shape), args.layout, args.cache);
   context.pool.for_each_row(args.out.rows, args.queries.cols, [&](int r) {
     const int position = args.layout.positions[r];
     if (position < 0) return;
     const Turn turn = turn_at(args.rotary, kRotary / 2, position);
     const uint16_t* latent = args.latents.row<uint16_t>(r);
-    uint16_t* entry = cache.entry(r, 0, position);
+    uint16_t entry[LatentShape::cache_width()];
     kernels.norm_bf16(latent, kLatent, args.norm_weight, args.norm_eps, entry);
     kernels.rotate_adjacent(latent + kLatent, turn, entry + kLatent);
+    cache.store(r, 0, entry);
     for (int head = 0; head < weights.shape.heads; ++head) {
       uint16_t* channels = args.queries.row<uint16_t>(r) + head * kQuery + kUnrotated;
       kernels.rotate_adjacent(channels, turn, channels);
@@ -144,15 +126,16 @@ void latent_attention(const Context& context, const LatentAttentionArgs& args) {
 
 void grouped_attention(const Context& context, const GroupedAttentionArgs& args) {
   const int size = args.shape.head_size;
-  const Cache cache{entry_shape(args.shape), args.layout, args.cache};
+  const Cache cache(context.kernels, entry_shape(args.shape), args.layout, args.cache);
   context.pool.for_each_row(args.out.rows, args.queries.cols + args.shape.cache_width(), [&](int r) {
     const int position = args.layout.positions[r];
     if (position < 0) return;
     const Turn turn = turn_at(args.rotary, size / 2, position);
     for (int head = 0; head < args.shape.kv_heads; ++head) {
-      uint16_t* entry = cache.entry(r, head, position);
+      uint16_t entry[2 * std::ranges::max(GroupedShape::kHeadSizes)];
       context.kernels.rotate_halves(args.keys.row<uint16_t>(r) + head * size, turn, entry);
       std::copy_n(args.values.row<uint16_t>(r) + head * size, size, entry + size);
+      cache.store(r, head, entry);
     }
     for (int head = 0; head < args.shape.heads; ++head) {
       uint16_t* channels = args.queries.row<uint16_t>(r) + head * size;

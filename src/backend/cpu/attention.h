@@ -20,19 +20,24 @@ struct EntryShape {
   HeadSizes sizes;
 };
 
-struct Cache {
-  EntryShape shape;
-  const RowLayout& layout;
-  const PagedCache& pool;
+// A thread's room for a block of entries in BF16.
+struct alignas(kCacheLine) WidenedBlock {
+  uint16_t entries[kKeyBlock * kMaxHeadSizes.key];
+};
 
-  uint16_t* entry(int row, int key_head, int position) const;
-  // The entries of the row's request from `first_position`, up to a block of them and not past
-  // `last_position`.
-  void find_block(int row, int key_head, int first_position, int last_position, KeyBlock& block) const;
+// An FP8 entry is its codes and then their scales. Those are widened a block at a time, so that both kinds of
+// cache go through the same arithmetic.
+class Cache {
+ public:
+  Cache(const Kernels& kernels, const EntryShape& entry_shape, const RowLayout& row_layout,
+        const PagedCache& pool);
 
-  // Calls visit(block, upcoming) for each block of those positions in turn.
+  // Writes the entry at the row's own position.
+  void store(int row, int key_head, const uint16_t* values) const;
+
+  // Calls visit(block, upcoming) for each block of those positions of the row's request in turn.
   template <class Visit>
-  void for_each_block(int row, int key_head, int first_position, int last_position,
+  void for_each_block(int row, int key_head, int first_position, int last_position, WidenedBlock& room,
                       const Visit& visit) const {
     KeyBlock blocks[2];
     KeyBlock* block = &blocks[0];
@@ -41,9 +46,24 @@ struct Cache {
 
     for (; block->count > 0; std::swap(block, next)) {
       find_block(row, key_head, block->first_position + kKeyBlock, last_position, *next);
-      visit(*block, Upcoming(*next, shape.width));
+      if (pool_.fp8) widen_block(*block, room);
+      visit(*block, Upcoming(*next, entry_words_));
     }
   }
+
+  EntryShape shape;
+  const RowLayout& layout;
+
+ private:
+  uint16_t* entry(int row, int key_head, int position) const;
+  // Up to a block of entries, and none past `last_position`.
+  void find_block(int row, int key_head, int first_position, int last_position, KeyBlock& block) const;
+  void widen_block(KeyBlock& block, WidenedBlock& room) const;
+
+  const Kernels& kernels_;
+  const PagedCache& pool_;
+  int entry_words_;  // as stored, in words of 16 bits
+  size_t page_words_;
 };
 
 // One step's attention, once its keys are in the cache and its queries are rotated.
@@ -61,6 +81,7 @@ struct GeneratedScratch {
   int slots;
   int heads_per_slot;
   AttentionWorkspace* workspaces;
+  WidenedBlock* widened;
   Partial partials;
 
   GeneratedScratch(Arena& arena, int threads, const EntryShape& shape);
@@ -81,6 +102,7 @@ struct Expansion {
 struct PromptScratch {
   int most_queries;  // of a task
   AttentionWorkspace* workspaces;
+  WidenedBlock* widened;
   Expansion* expansions;
   Partial partials;
 

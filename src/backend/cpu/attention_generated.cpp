@@ -64,7 +64,7 @@ class Wave {
   void finish() {
     context_.pool.run(slots(), [this](int slot, int thread) {
       Bundle& bundle = bundles_[owners_[slot]];
-      attend_split(bundle, slot, scratch_.workspaces[thread]);
+      attend_split(bundle, slot, thread);
       if (--std::atomic_ref(bundle.unfinished) == 0) merge(bundle);
     });
     bundles_.clear();
@@ -75,7 +75,7 @@ class Wave {
   int slots() const { return static_cast<int>(owners_.size()); }
   Partial partial_in(int slot) const { return scratch_.partials.from(slot * scratch_.heads_per_slot); }
 
-  void attend_split(const Bundle& bundle, int slot, AttentionWorkspace& workspace) const {
+  void attend_split(const Bundle& bundle, int slot, int thread) const {
     const EntryShape& shape = step_.cache.shape;
     const int position = step_.cache.layout.positions[bundle.row];
     const Queries queries{
@@ -92,9 +92,10 @@ class Wave {
     partial.reset(queries.count);
     const int first = (slot - bundle.first_slot) * bundle.keys_per_split;
     const int last = std::min(position, first + bundle.keys_per_split - 1);
-    step_.cache.for_each_block(
-        bundle.row, bundle.first_head / shape.group, first, last,
-        [&](const KeyBlock& block, Upcoming next) { attend(queries, block, next, partial, workspace); });
+    step_.cache.for_each_block(bundle.row, bundle.first_head / shape.group, first, last,
+                               scratch_.widened[thread], [&](const KeyBlock& block, Upcoming next) {
+                                 attend(queries, block, next, partial, scratch_.workspaces[thread]);
+                               });
   }
 
   void merge(const Bundle& bundle) const {
@@ -122,6 +123,7 @@ GeneratedScratch::GeneratedScratch(Arena& arena, int threads, const EntryShape& 
     : slots(kMostSplits * (threads + 2)),
       heads_per_slot(std::min(shape.group, kMostHeads)),
       workspaces(arena.take<AttentionWorkspace>(threads)),
+      widened(arena.take<WidenedBlock>(threads)),
       partials(take_partial(arena, static_cast<size_t>(slots) * heads_per_slot, shape.sizes.value)) {}
 
 void attend_generated(const Context& context, const Attending& step, const GeneratedScratch& scratch) {

@@ -58,6 +58,7 @@ void expand(const Kernels& kernels, const StripMatrix& up, int head, Expansion& 
 PromptScratch::PromptScratch(Arena& arena, int threads, int value_size, bool expands)
     : most_queries(expands ? 1024 : 192),
       workspaces(arena.take<AttentionWorkspace>(threads)),
+      widened(arena.take<WidenedBlock>(threads)),
       expansions(arena.take<Expansion>(expands ? threads : 0)),
       partials(take_partial(arena, static_cast<size_t>(threads) * most_queries, value_size)) {}
 
@@ -91,7 +92,8 @@ void attend_prompts(const Context& context, const Attending& step, const StripMa
     partial.reset(queries.count);
     const int last = queries.position(queries.count - 1);
     step.cache.for_each_block(
-        segment.first_row, expands ? 0 : task.key_head, 0, last, [&](KeyBlock& block, Upcoming next) {
+        segment.first_row, expands ? 0 : task.key_head, 0, last, scratch.widened[thread],
+        [&](KeyBlock& block, Upcoming next) {
           if (expands) expand(context.kernels, *up, task.key_head, scratch.expansions[thread], block);
           context.kernels.attend(queries, block, next, partial, scratch.workspaces[thread]);
         });

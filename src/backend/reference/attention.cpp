@@ -6,15 +6,45 @@
 namespace baleen::reference {
 namespace {
 
-// A cache whose pages are plain rows of `width` floats.
+// NaN if a value is not finite.
+float scale_of(std::span<const float> run) {
+  float scale = kSmallestCacheScale;
+  for (const float value : run) {
+    if (!std::isfinite(value)) return NAN;
+    while (std::abs(value) > kFp8Max * scale) scale *= 2;
+  }
+  return scale;
+}
+
+// A cache whose pages are plain rows: of `width` floats, or of as many FP8 codes and then their scales.
 struct Cache {
   const RowLayout& layout;
   const PagedCache& pool;
   int width;
 
-  float* entry(int row, int position) const {
+  uint8_t* token(int row, int position) const {
     const auto page = static_cast<size_t>(layout.pages[layout.first_pages[row] + position / pool.page_size]);
-    return static_cast<float*>(pool.data) + (page * pool.page_size + position % pool.page_size) * width;
+    const size_t bytes = cache_token_bytes(pool.fp8 ? DType::kFp8 : DType::kF32, width);
+    return static_cast<uint8_t*>(pool.data) + (page * pool.page_size + position % pool.page_size) * bytes;
+  }
+
+  void store(int row, std::span<const float> entry) const {
+    uint8_t* stored = token(row, layout.positions[row]);
+    if (!pool.fp8) return narrow(DType::kF32, entry.data(), stored, width);
+    for (int first = 0; first < width; first += kCacheGroup) {
+      const float scale = scale_of(entry.subspan(first, kCacheGroup));
+      stored[width + first / kCacheGroup] = to_e8m0(scale);
+      for (int c = first; c < first + kCacheGroup; ++c) stored[c] = to_fp8(entry[c] / scale);
+    }
+  }
+
+  // Channels of an entry, from `first` on. They may be left in `room`.
+  const float* read(int row, int position, int first, std::span<float> room) const {
+    const uint8_t* stored = token(row, position);
+    if (!pool.fp8) return reinterpret_cast<const float*>(stored) + first;
+    widen(DType::kFp8, stored + first, room.data(), room.size());
+    for (size_t c = 0; c < room.size(); ++c) room[c] *= from_e8m0(stored[width + (first + c) / kCacheGroup]);
+    return room.data();
   }
 };
 
@@ -37,15 +67,18 @@ void rotate(float* x, int width, Pairing pairing, const Rotary& rotary, int posi
 std::vector<float> attend(const Cache& cache, int row, std::span<const float> query, float scale,
                           int key_offset, int value_offset, int value_width) {
   std::vector<double> scores(cache.layout.positions[row] + 1);
+  std::vector<float> room(query.size());
   for (int p = 0; p < std::ssize(scores); ++p) {
-    scores[p] = dot(query.data(), cache.entry(row, p) + key_offset, static_cast<int>(query.size())) * scale;
+    const float* key = cache.read(row, p, key_offset, room);
+    scores[p] = dot(query.data(), key, static_cast<int>(query.size())) * scale;
   }
   const double largest = std::ranges::max(scores);
   double total = 0;
   std::vector<double> sums(value_width);
+  room.resize(value_width);
   for (int p = 0; p < std::ssize(scores); ++p) {
     const double weight = std::exp(scores[p] - largest);
-    const float* value = cache.entry(row, p) + value_offset;
+    const float* value = cache.read(row, p, value_offset, room);
     total += weight;
     for (int c = 0; c < value_width; ++c) sums[c] += weight * value[c];
   }
@@ -77,10 +110,11 @@ void latent_attention(const LatentAttentionArgs& args) {
   const std::vector<int> rows = real_rows(args.layout, args.out);
 
   for (const int r : rows) {
-    float* entry = cache.entry(r, args.layout.positions[r]);
+    float entry[Shape::cache_width()];
     rms_norm(args.latents.row<float>(r), args.norm_weight, args.norm_eps, Shape::kLatent, entry);
     std::copy_n(args.latents.row<float>(r) + Shape::kLatent, Shape::kRotary, entry + Shape::kLatent);
     rotate(entry + Shape::kLatent, Shape::kRotary, Pairing::kAdjacent, args.rotary, args.layout.positions[r]);
+    cache.store(r, entry);
   }
   for (const int r : rows) {
     for (int h = 0; h < args.weights->shape.heads; ++h) {
@@ -112,12 +146,13 @@ void grouped_attention(const GroupedAttentionArgs& args) {
   const std::vector<int> rows = real_rows(args.layout, args.out);
 
   for (const int r : rows) {
-    float* entry = cache.entry(r, args.layout.positions[r]);
-    std::copy_n(args.keys.row<float>(r), key_width, entry);
-    std::copy_n(args.values.row<float>(r), key_width, entry + key_width);
+    std::vector<float> entry(cache.width);
+    std::copy_n(args.keys.row<float>(r), key_width, entry.begin());
+    std::copy_n(args.values.row<float>(r), key_width, entry.begin() + key_width);
     for (int at = 0; at < key_width; at += size) {
-      rotate(entry + at, size, Pairing::kHalves, args.rotary, args.layout.positions[r]);
+      rotate(&entry[at], size, Pairing::kHalves, args.rotary, args.layout.positions[r]);
     }
+    cache.store(r, entry);
   }
   for (const int r : rows) {
     for (int h = 0; h < heads; ++h) {

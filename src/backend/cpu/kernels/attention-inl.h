@@ -17,6 +17,29 @@ namespace baleen::cpu::HWY_NAMESPACE {
 
 inline constexpr uint16_t kNoEntry[kMaxHeadSizes.key] = {};
 
+// Code * scale by integer arithmetic. Moved up four bits, a normal code is a BF16 value that lacks only the
+// scale's share of its exponent. A table turns the subnormal codes into normal ones with exponents below 1.
+inline void widen_entry(const uint8_t* entry, int width, uint16_t* out) {
+  constexpr int kFp8Bias = 7;
+  const hn::Repartition<uint8_t, decltype(kU16)> bytes;
+  const hn::RebindToSigned<decltype(kU16)> words;
+  const hn::Rebind<int8_t, decltype(kU16)> codes;
+  const auto excess = hn::Dup128VecFromValues(bytes, 0, 17, 10, 7, 4, 3, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0);
+  for (int first = 0; first < width; first += kCacheGroup) {
+    const auto exponent =
+        hn::Set(words, static_cast<int16_t>((entry[width + first / kCacheGroup] - kFp8Bias) << 7));
+    for (int c = first; c < first + kCacheGroup; c += 2 * kLanes) {
+      const auto code = hn::PromoteTo(words, hn::LoadU(codes, reinterpret_cast<const int8_t*>(entry) + c));
+      const auto magnitude = hn::And(code, hn::Set(words, 0x7F));
+      const auto normal =
+          hn::Sub(magnitude, hn::TableLookupBytes(excess, hn::Min(magnitude, hn::Set(words, 8))));
+      const auto scaled =
+          hn::IfThenElseZero(hn::Gt(magnitude, hn::Zero(words)), hn::Add(hn::ShiftLeft<4>(normal), exponent));
+      hn::StoreU(hn::BitCast(kU16, hn::OrAnd(scaled, code, hn::SignBit(words))), kU16, out + c);
+    }
+  }
+}
+
 // Fills each 128 bits of a vector from another row: rows[0], rows[4], and so on.
 template <class D>
 HWY_INLINE hn::Vec<D> load_every_fourth(D d, const uint16_t* const* rows, int channel) {

@@ -43,6 +43,7 @@ constexpr Kernels kKernels{
     .sum_bf16 = sum_rows<uint16_t>,
     .rotate_adjacent = rotate_adjacent,
     .rotate_halves = rotate_halves,
+    .widen_entry = widen_entry,
     .attend = attend,
     .attend_directly = attend_directly,
     .merge = merge,

@@ -160,6 +160,8 @@ struct Kernels {
   // `out` may be `x`.
   void (*rotate_adjacent)(const uint16_t* x, const Turn& turn, uint16_t* out);
   void (*rotate_halves)(const uint16_t* x, const Turn& turn, uint16_t* out);
+  // From `width` FP8 codes, which the scales of their runs follow.
+  void (*widen_entry)(const uint8_t* entry, int width, uint16_t* out);
   // Each query takes in the keys that are not past its position. It must see some key of its first block.
   // Meanwhile it prefetches the `next` block.
   void (*attend)(const Queries& queries, const KeyBlock& block, Upcoming next, const Partial& partial,

@@ -49,6 +49,7 @@ struct Cache {
   Divisor page_size{1};
 
   static Cache of(const PagedCache& pool, const RowLayout& layout, int width) {
+    require(!pool.fp8, "CUDA has no kernels for an FP8 cache");
     return {{static_cast<Bf16*>(pool.data), width}, layout.pages, Divisor(pool.page_size)};
   }
   constexpr Bf16* entry(int first_page, int position) const {
