@@ -87,8 +87,8 @@ class CpuBackend final : public Backend {
   size_t packed_bytes(const MlpShape& shape) const override { return cpu::packed_bytes(shape); }
   size_t packed_bytes(const LatentShape& shape) const override { return cpu::packed_bytes(shape); }
 
-  size_t linear_scratch_bytes(const WeightShape&, int) const override {
-    return cpu::linear_scratch_bytes(pool_.threads());
+  size_t linear_scratch_bytes(const WeightShape& shape, int rows) const override {
+    return cpu::linear_scratch_bytes(pool_.threads(), shape, rows);
   }
   size_t mlp_scratch_bytes(const MlpShape& shape, int rows) const override {
     return cpu::mlp_scratch_bytes(pool_.threads(), shape, rows);

@@ -17,26 +17,33 @@ namespace {
 
 struct MlpScratch {
   TileWorkspace* workspaces;
-  Operand inner;
   int32_t* input_rows;
   int32_t* out_rows;
+  Operand int8_input;  // a row for each entry of `input_rows`
+  Operand inner;
 
   MlpScratch(Arena& arena, int threads, const MlpShape& shape, int rows)
       : workspaces(arena.take<TileWorkspace>(threads)),
-        inner{arena.take_matrix(DType::kBf16, rows, shape.width)},
         input_rows(arena.take<int32_t>(rows)),
         out_rows(arena.take<int32_t>(rows)) {
-    if (shape.dtype != DType::kFp8) return;
-    inner.codes = arena.take_matrix(DType::kFp8, rows, shape.width);
-    inner.scales = arena.take_matrix(DType::kF32, rows, ceil_div(shape.width, kFp8Block));
+    if (shape.dtype == DType::kInt8) {
+      int8_input = take_int8_operand(arena, rows, shape.hidden);
+      inner = take_int8_operand(arena, rows, shape.width);
+    } else if (shape.dtype == DType::kFp8) {
+      inner.codes = arena.take_matrix(DType::kFp8, rows, shape.width);
+      inner.scales = arena.take_matrix(DType::kF32, rows, ceil_div(shape.width, kFp8Block));
+    }
+    inner.values = arena.take_matrix(DType::kBf16, rows, shape.width);
   }
 };
 
 // MLP i takes entries [starts[i], starts[i + 1]) of the scratch's lists of rows.
-void run_mlps(const Context& context, const MlpWeights& weights, const std::vector<int>& starts,
-              const Operand& input, const Matrix& out, const MlpScratch& scratch) {
-  const Operand inner =
-      (input.quantized() ? scratch.inner : Operand{scratch.inner.values}).slice_rows(0, starts.back());
+void run_mlps(const Context& context, const MlpWeights& weights, const Gating& gating,
+              const std::vector<int>& starts, const Operand& input, const Matrix& out,
+              const MlpScratch& scratch) {
+  const bool int8 = weights.shape.dtype == DType::kInt8;
+  const Operand inner = (int8 || input.quantized() ? scratch.inner : Operand{scratch.inner.values})
+                            .slice_rows(0, starts.back());
   std::vector<Product> gate_ups;
   std::vector<Product> downs;
   for (size_t i = 0; i + 1 < starts.size(); ++i) {
@@ -44,19 +51,25 @@ void run_mlps(const Context& context, const MlpWeights& weights, const std::vect
     if (rows == 0) continue;
     const Operand between = inner.slice_rows(starts[i], rows);
     gate_ups.push_back({.weight = weights.each[i].gate_up,
-                        .input = input,
+                        .input = int8 ? scratch.int8_input.slice_rows(starts[i], rows) : input,
                         .out = between.values,
                         .rows = rows,
-                        .input_rows = scratch.input_rows + starts[i],
-                        .gated = true});
+                        .input_rows = int8 ? nullptr : scratch.input_rows + starts[i],
+                        .gating = &gating});
     downs.push_back({.weight = weights.each[i].down,
                      .input = between,
                      .out = out,
                      .rows = rows,
                      .out_rows = scratch.out_rows + starts[i]});
   }
+  if (int8)
+    quantize_int8(context, input.values, scratch.input_rows, scratch.int8_input.slice_rows(0, starts.back()));
   run_products(context, gate_ups, scratch.workspaces);
-  if (inner.quantized()) quantize(context, inner);
+  if (int8) {
+    quantize_int8(context, inner.values, nullptr, inner);
+  } else if (inner.quantized()) {
+    quantize(context, inner);
+  }
   run_products(context, downs, scratch.workspaces);
 }
 
@@ -72,7 +85,8 @@ void mlp(const Context& context, const MlpArgs& args) {
   const MlpScratch scratch(arena, context.pool.threads(), args.weights->shape, rows);
   std::iota(scratch.input_rows, scratch.input_rows + rows, 0);
   std::iota(scratch.out_rows, scratch.out_rows + rows, 0);
-  run_mlps(context, static_cast<const MlpWeights&>(*args.weights), {0, rows}, args.input, args.out, scratch);
+  run_mlps(context, static_cast<const MlpWeights&>(*args.weights), args.gating, {0, rows}, args.input,
+           args.out, scratch);
 }
 
 void experts(const Context& context, const ExpertsArgs& args) {
@@ -102,7 +116,8 @@ void experts(const Context& context, const ExpertsArgs& args) {
     scratch.input_rows[place] = args.list.present() ? args.list.sources[i] : i / args.picks_per_row;
     scratch.out_rows[place] = i;
   }
-  run_mlps(context, static_cast<const MlpWeights&>(*args.weights), starts, args.input, args.out, scratch);
+  run_mlps(context, static_cast<const MlpWeights&>(*args.weights), args.gating, starts, args.input, args.out,
+           scratch);
 }
 
 }  // namespace baleen::cpu

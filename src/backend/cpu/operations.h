@@ -21,7 +21,7 @@ void grouped_attention(const Context& context, const GroupedAttentionArgs& args)
 void sample(const Context& context, const SampleArgs& args);
 void exchange(const Context& context, const ExchangeOp& op);
 
-size_t linear_scratch_bytes(int threads);
+size_t linear_scratch_bytes(int threads, const WeightShape& shape, int rows);
 size_t mlp_scratch_bytes(int threads, const MlpShape& shape, int rows);  // for experts, a row for each pick
 size_t attention_scratch_bytes(int threads, const LatentShape& shape, int generated_rows);
 size_t attention_scratch_bytes(int threads, const GroupedShape& shape);

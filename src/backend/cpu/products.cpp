@@ -83,15 +83,14 @@ class Parts {
   std::vector<int> firsts_;
 };
 
-void run_tile(const Kernels& kernels, const Part& part, const std::byte* next_strip,
-              TileWorkspace& workspace) {
+void run_tile(const Kernels& kernels, const Part& part, const StripMatrix& next, TileWorkspace& workspace) {
   const Product& product = *part.product;
   const int cols = part.weight.shape.rows;
   Tile tile;
   tile.weight = part.weight;
-  tile.next_strip = next_strip;
+  tile.next = next;
   tile.rows = part.rows;
-  tile.quantized = product.input.quantized() && product.weight.shape.scaled();
+  tile.quantized = product.input.quantized() && product.input.codes.dtype == product.weight.shape.dtype;
   for (int r = 0; r < part.rows; ++r) {
     const int row =
         product.input_rows != nullptr ? product.input_rows[part.first_row + r] : part.first_row + r;
@@ -102,8 +101,8 @@ void run_tile(const Kernels& kernels, const Part& part, const std::byte* next_st
 
   for (int r = 0; r < part.rows; ++r) {
     const int row = product.out_rows != nullptr ? product.out_rows[part.first_row + r] : part.first_row + r;
-    if (product.gated) {
-      kernels.activate(workspace.sums[r], cols / kStripRows,
+    if (product.gating != nullptr) {
+      kernels.activate(*product.gating, workspace.sums[r], cols / kStripRows,
                        product.out.row<uint16_t>(row) + part.first_col / 2);
     } else if (product.out.dtype == DType::kF32) {
       std::copy_n(workspace.sums[r], cols, product.out.row<float>(row) + part.first_col);
@@ -113,7 +112,29 @@ void run_tile(const Kernels& kernels, const Part& part, const std::byte* next_st
   }
 }
 
+struct LinearScratch {
+  TileWorkspace* workspaces;
+  Operand int8_input;
+
+  LinearScratch(Arena& arena, int threads, const WeightShape& shape, int rows)
+      : workspaces(arena.take<TileWorkspace>(threads)) {
+    if (shape.dtype == DType::kInt8) int8_input = take_int8_operand(arena, rows, shape.cols);
+  }
+};
+
 }  // namespace
+
+Operand take_int8_operand(Arena& arena, int rows, int cols) {
+  return {.codes = arena.take_matrix(DType::kInt8, rows, cols),
+          .scales = arena.take_matrix(DType::kF32, rows, Int8Row::kSize)};
+}
+
+void quantize_int8(const Context& context, const Matrix& values, const int32_t* rows, const Operand& out) {
+  context.pool.for_each_row(out.codes.rows, out.codes.cols, [&](int r) {
+    context.kernels.quantize_int8(values.row<uint16_t>(rows != nullptr ? rows[r] : r), out.codes.cols,
+                                  out.codes.row<int8_t>(r), out.scales.row<float>(r));
+  });
+}
 
 void run_products(const Context& context, std::span<const Product> products, TileWorkspace* workspaces) {
   const int threads = context.pool.threads();
@@ -127,20 +148,26 @@ void run_products(const Context& context, std::span<const Product> products, Til
     Part part = parts.at(starts[task]);
     for (int next = starts[task] + 1; part.product != nullptr; ++next) {
       const Part following = next < starts[task + 1] ? parts.at(next) : Part{};
-      run_tile(context.kernels, part, following.weight.data, workspaces[thread]);
+      run_tile(context.kernels, part, following.weight, workspaces[thread]);
       part = following;
     }
   });
 }
 
-size_t linear_scratch_bytes(int threads) { return threads * sizeof(TileWorkspace); }
+size_t linear_scratch_bytes(int threads, const WeightShape& shape, int rows) {
+  return scratch_bytes_of<LinearScratch>(threads, shape, rows);
+}
 
 void linear(const Context& context, const LinearArgs& args) {
+  Arena arena(args.scratch);
+  const LinearScratch scratch(arena, context.pool.threads(), args.weight->shape, args.out.rows);
+  const bool int8 = args.weight->shape.dtype == DType::kInt8;
+  if (int8) quantize_int8(context, args.input.values, nullptr, scratch.int8_input);
   const Product product{.weight = static_cast<const MatrixWeights&>(*args.weight).matrix,
-                        .input = args.input,
+                        .input = int8 ? scratch.int8_input : args.input,
                         .out = args.out,
                         .rows = args.out.rows};
-  run_products(context, {&product, 1}, Arena(args.scratch).take<TileWorkspace>(context.pool.threads()));
+  run_products(context, {&product, 1}, scratch.workspaces);
 }
 
 }  // namespace baleen::cpu

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "backend/cpu/context.h"
+#include "backend/cpu/memory.h"
 
 namespace baleen::cpu {
 
@@ -14,8 +15,13 @@ struct Product {
   int rows = 0;
   const int32_t* input_rows = nullptr;  // [rows], or null for the first rows in order
   const int32_t* out_rows = nullptr;    // likewise
-  bool gated = false;                   // the weight is a gate_up, and out takes silu(gate) * up
+  const Gating* gating = nullptr;       // where the weight is a gate_up, whose halves it joins
 };
+
+// Room for the int8 form of some rows. It has no values, and each row of its scales is an Int8Row.
+Operand take_int8_operand(Arena& arena, int rows, int cols);
+// Fills all the rows of `out`, from the listed rows of `values`, or without a list from the first.
+void quantize_int8(const Context& context, const Matrix& values, const int32_t* rows, const Operand& out);
 
 // Shares all the products among the threads in one hand-off. There is a workspace for each thread.
 void run_products(const Context& context, std::span<const Product> products, TileWorkspace* workspaces);

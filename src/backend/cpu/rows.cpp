@@ -29,7 +29,7 @@ void quantize_row(const Operand& operand, int row) {
 
 void embed(const Context& context, const EmbedArgs& args) {
   const StripMatrix& table = static_cast<const MatrixWeights&>(*args.table).matrix;
-  require(!table.shape.scaled(), "an embedding table cannot be FP8");
+  require(!table.shape.scaled(), "an embedding table cannot be {}", name_of(table.shape.dtype));
   context.pool.for_each_row(args.out.rows, args.out.cols * context.kernels.panels.rows, [&](int r) {
     const TokenId token = args.tokens[r] < 0 ? args.latest_tokens[~args.tokens[r]] : args.tokens[r];
     require(token >= 0, "row {} has token {}", r, token);

@@ -12,8 +12,8 @@ namespace {
 
 StripMatrix take_strips(Arena& arena, const WeightShape& shape) {
   StripMatrix matrix{shape};
-  matrix.data = arena.take<std::byte>(matrix.strips() * matrix.strip_bytes());
-  matrix.scales = arena.take<float>(size_t{2} * matrix.strips() * shape.scale_cols());
+  matrix.data = arena.take<std::byte>(matrix.halves() * matrix.half_bytes());
+  matrix.scales = arena.take<std::byte>(matrix.halves() * matrix.half_scale_bytes());
   return matrix;
 }
 
@@ -31,91 +31,133 @@ void with_bits_of(DType dtype, const Action& action) {
   action(uint8_t{});
 }
 
-// Calls visit(element, column) for each element of one row.
-template <class Bits, class Visit>
+// Calls visit(step, slot, column) for each element of one row. A step has kColumns columns.
+template <class Bits, int kColumns = 2, class Visit>
 void visit_row(const StripMatrix& matrix, PanelOrder order, int row, const Visit& visit) {
   const int in_panel = row % order.rows;
-  const int panel_row = row % kHalfStrip - in_panel;
-  const int even = order.slot(matrix.shape.dtype, in_panel, 0);
-  const int odd = order.slot(matrix.shape.dtype, in_panel, 1);
+  const size_t step_size = stored_bytes(matrix.shape.dtype, kColumns * order.rows) / sizeof(Bits);
+  unsigned slots[kColumns];
+  for (int c = 0; c < kColumns; ++c) slots[c] = order.slot(matrix.shape.dtype, in_panel, c);
   for (int first = 0; first < matrix.shape.cols; first += matrix.block_depth()) {
-    const int depth = matrix.depth_at(first);
-    Bits* step = reinterpret_cast<Bits*>(matrix.block(row / kStripRows, row / kHalfStrip % 2, first)) +
-                 panel_row * depth;
-    for (int col = first; col < first + depth; col += 2, step += 2 * order.rows) {
-      visit(step[even], col);
-      visit(step[odd], col + 1);
+    const int end = first + matrix.depth_at(first);
+    auto* step = reinterpret_cast<Bits*>(matrix.panel(row - in_panel, first));
+    for (int col = first; col < end; col += kColumns, step += step_size) {
+#pragma GCC unroll 4
+      for (int c = 0; c < kColumns; ++c) visit(step, slots[c], static_cast<unsigned>(col + c));
     }
   }
 }
+
+// 4-bit codes need their place to be zero beforehand.
+void pack_row(const StripMatrix& matrix, PanelOrder order, int row, const std::byte* stored) {
+  const DType dtype = matrix.shape.dtype;
+  const auto* bytes = reinterpret_cast<const uint8_t*>(stored);
+  if (bits_of(dtype) == 4) {
+    visit_row<uint8_t, step_columns(DType::kInt4)>(
+        matrix, order, row, [bytes](uint8_t* step, unsigned slot, unsigned col) {
+          step[slot / 2] |= (bytes[col / 2] >> col % 2 * 4 & 0xF) << slot % 2 * 4;
+        });
+  } else if (dtype == DType::kInt8) {
+    visit_row<uint8_t, step_columns(DType::kInt8)>(
+        matrix, order, row,
+        [bytes](uint8_t* step, unsigned slot, unsigned col) { step[slot] = bytes[col] + kInt8Offset; });
+  } else {
+    with_bits_of(dtype, [&]<class Bits>(Bits) {
+      visit_row<Bits>(matrix, order, row, [stored](Bits* step, unsigned slot, unsigned col) {
+        step[slot] = reinterpret_cast<const Bits*>(stored)[col];
+      });
+    });
+  }
+}
+
+// Half a strip as its source gives it, with zeros for the rows past the end.
+struct StoredHalf {
+  std::vector<std::byte> rows;
+  std::vector<float> scales;
+
+  void read(const WeightSource& source, int first) {
+    const WeightShape& shape = source.shape;
+    const int count = std::min(shape.rows - first, kHalfStrip);
+    rows.resize(kHalfStrip * shape.row_bytes());
+    source.read_rows(first, count, rows.data());
+    std::fill(rows.begin() + static_cast<ptrdiff_t>(count * shape.row_bytes()), rows.end(), std::byte{0});
+    if (!shape.scaled()) return;
+
+    scales.assign(static_cast<size_t>(ceil_div(kHalfStrip, shape.block_rows())) * shape.scale_cols(), 0.0F);
+    source.read_scales(first / shape.block_rows(), ceil_div(count, shape.block_rows()), 0, shape.scale_cols(),
+                       scales.data());
+    // The kernels widen a NaN code of FP8 to a number, so its scale carries the fault instead.
+    for (int block = 0; shape.dtype == DType::kFp8 && block < shape.scale_cols(); ++block) {
+      if (has_nan(shape.cols, block * kFp8Block)) scales[block] = NAN;
+    }
+  }
+
+  bool has_nan(int cols, int first_col) const {
+    const size_t depth = std::min(kFp8Block, cols - first_col);
+    for (size_t at = first_col; at < rows.size(); at += cols) {
+      if (std::memchr(&rows[at], 0x7F, depth) != nullptr || std::memchr(&rows[at], 0xFF, depth) != nullptr)
+        return true;
+    }
+    return false;
+  }
+};
 
 // A matrix that is being packed from one source, or from two that alternate by half strips.
 class Packing {
  public:
   Packing(const StripMatrix& matrix, std::vector<const WeightSource*> sources)
       : matrix_(matrix), sources_(std::move(sources)) {
-    require(matrix.shape.cols > 0 && matrix.shape.cols % 32 == 0,
-            "a weight has {} columns, and the CPU back end needs a multiple of 32", matrix.shape.cols);
-    for (const WeightSource* source : sources_) scales_.push_back(read_all_scales(*source));
+    const WeightShape& shape = matrix.shape;
+    require(shape.cols > 0 && shape.cols % 32 == 0,
+            "a weight has {} columns, and the CPU back end needs a multiple of 32", shape.cols);
+    require(shape.dtype != DType::kInt8 || shape.cols <= kMostInt8Columns,
+            "an int8 weight has {} columns, and the limit is {}", shape.cols, kMostInt8Columns);
   }
 
-  int strips() const { return matrix_.strips(); }
+  int halves() const { return matrix_.halves(); }
 
-  void pack_strip(int strip, PanelOrder order, std::vector<std::byte>& rows) const {
-    const size_t row_bytes = matrix_.shape.row_bytes();
-    rows.resize(kHalfStrip * row_bytes);
-    for (int half = 2 * strip; half < 2 * strip + 2; ++half) {
-      const size_t which = half % sources_.size();
-      const WeightSource& source = *sources_[which];
-      const int first = static_cast<int>(half / sources_.size()) * kHalfStrip;
-      const int count = std::clamp(source.shape.rows - first, 0, kHalfStrip);
-      if (count > 0) source.read_rows(first, count, rows.data());
-      std::fill(rows.begin() + static_cast<ptrdiff_t>(count * row_bytes), rows.end(), std::byte{0});
+  void pack_half(int half, PanelOrder order, StoredHalf& stored) const {
+    const int top = half * kHalfStrip;
+    stored.read(*sources_[half % sources_.size()], static_cast<int>(half / sources_.size()) * kHalfStrip);
+    if (bits_of(matrix_.shape.dtype) == 4) std::memset(matrix_.panel(top, 0), 0, matrix_.half_bytes());
+    for (int r = 0; r < kHalfStrip; ++r)
+      pack_row(matrix_, order, top + r, &stored.rows[r * matrix_.shape.row_bytes()]);
 
-      with_bits_of(matrix_.shape.dtype, [&]<class Bits>(Bits) {
-        for (int r = 0; r < kHalfStrip; ++r) {
-          const auto* row = reinterpret_cast<const Bits*>(&rows[r * row_bytes]);
-          visit_row<Bits>(matrix_, order, half * kHalfStrip + r, [row](Bits& to, int col) { to = row[col]; });
-        }
-      });
-      for (int block = 0; block < source.shape.scale_cols(); ++block) {
-        const float scale = scales_[which][first / kFp8Block * source.shape.scale_cols() + block];
-        // The kernels widen a NaN code to a number, so its scale carries the fault instead.
-        matrix_.block_scales(strip, block * kFp8Block)[half % 2] = has_nan(rows, block) ? NAN : scale;
-      }
+    const int scale_cols = matrix_.shape.scale_cols();
+    for (int c = 0; c < scale_cols; ++c) {
+      std::byte* to = matrix_.scale(top, c);
+      for (int r = 0; r < matrix_.scale_rows_in_half(); ++r)
+        put_scale(stored.scales[r * scale_cols + c], to, r);
     }
   }
 
  private:
-  bool has_nan(const std::vector<std::byte>& codes, int block) const {
-    const size_t depth = matrix_.depth_at(block * kFp8Block);
-    for (size_t at = static_cast<size_t>(block) * kFp8Block; at < codes.size(); at += matrix_.shape.cols) {
-      if (std::memchr(&codes[at], 0x7F, depth) != nullptr ||
-          std::memchr(&codes[at], 0xFF, depth) != nullptr) {
-        return true;
-      }
+  void put_scale(float scale, std::byte* scales, int index) const {
+    if (matrix_.shape.dtype == DType::kMxfp4) {
+      scales[index] = std::byte{to_e8m0(scale)};
+    } else if (matrix_.shape.dtype == DType::kInt4) {
+      reinterpret_cast<uint16_t*>(scales)[index] = to_bf16(scale);
+    } else {
+      reinterpret_cast<float*>(scales)[index] = scale;
     }
-    return false;
   }
 
   StripMatrix matrix_;
   std::vector<const WeightSource*> sources_;
-  std::vector<std::vector<float>> scales_;
 };
 
 void pack(const Context& context, const std::vector<Packing>& packings) {
   // A task fills about a huge page, so that threads seldom wait for each other's page faults.
-  constexpr int kStripsPerTask = 8;
+  constexpr int kHalvesPerTask = 16;
   std::vector<std::pair<const Packing*, int>> tasks;
   for (const Packing& packing : packings) {
-    for (int strip = 0; strip < packing.strips(); strip += kStripsPerTask)
-      tasks.emplace_back(&packing, strip);
+    for (int half = 0; half < packing.halves(); half += kHalvesPerTask) tasks.emplace_back(&packing, half);
   }
-  std::vector<std::vector<std::byte>> rows(context.pool.threads());
+  std::vector<StoredHalf> stored(context.pool.threads());
   context.pool.run(static_cast<int>(tasks.size()), [&](int task, int thread) {
     const auto [packing, first] = tasks[task];
-    for (int strip = first; strip < std::min(first + kStripsPerTask, packing->strips()); ++strip) {
-      packing->pack_strip(strip, context.kernels.panels, rows[thread]);
+    for (int half = first; half < std::min(first + kHalvesPerTask, packing->halves()); ++half) {
+      packing->pack_half(half, context.kernels.panels, stored[thread]);
     }
   });
 }
@@ -213,6 +255,8 @@ std::unique_ptr<PackedMlps> pack_mlps(const Context& context, std::span<const Ml
 std::unique_ptr<PackedLatent> pack_latent(const Context& context, const LatentShape& shape,
                                           const WeightSource& up_projection) {
   require_shape(up_projection, shape.up_projection());
+  require(!is_quantized(shape.dtype) || shape.dtype == DType::kFp8, "kv_b_proj cannot be packed as {}",
+          name_of(shape.dtype));
   auto weights = std::make_unique<LatentWeights>();
   weights->shape = shape;
   Arena arena = allocate_for(*weights);
@@ -224,12 +268,16 @@ std::unique_ptr<PackedLatent> pack_latent(const Context& context, const LatentSh
 }
 
 void unpack_row(const StripMatrix& matrix, PanelOrder order, int row, float* out) {
+  const auto unpack = [&]<class Bits>(Bits, const auto& widened) {
+    visit_row<Bits>(matrix, order, row,
+                    [&](const Bits* step, unsigned slot, unsigned col) { out[col] = widened(step[slot]); });
+  };
   if (matrix.shape.dtype == DType::kF32) {
-    visit_row<float>(matrix, order, row, [out](float value, int col) { out[col] = value; });
+    unpack(float{}, std::identity());
   } else if (matrix.shape.dtype == DType::kBf16) {
-    visit_row<uint16_t>(matrix, order, row, [out](uint16_t bits, int col) { out[col] = from_bf16(bits); });
+    unpack(uint16_t{}, from_bf16);
   } else {
-    visit_row<uint16_t>(matrix, order, row, [out](uint16_t bits, int col) { out[col] = from_f16(bits); });
+    unpack(uint16_t{}, from_f16);
   }
 }
 

@@ -1,7 +1,5 @@
 #include "backend/cpu/kernels/kernels.h"
 
-#include "core/error.h"
-
 // Each further target would add to the build time and little to the speed. The kernels keep vectors in
 // arrays, which rules out those whose size is not known when compiling.
 #define HWY_DISABLED_TARGETS                                                                    \
@@ -18,6 +16,7 @@
 #include "backend/cpu/kernels/attention-inl.h"
 #include "backend/cpu/kernels/ceilings-inl.h"
 #include "backend/cpu/kernels/direct_attention-inl.h"
+#include "backend/cpu/kernels/gating-inl.h"
 #include "backend/cpu/kernels/logits-inl.h"
 #include "backend/cpu/kernels/rows-inl.h"
 #include "backend/cpu/kernels/tile-inl.h"
@@ -30,9 +29,10 @@ constexpr Kernels kKernels{
             : HWY_TARGET == HWY_AVX2    ? "avx2"
             : HWY_TARGET == HWY_SSE2    ? "sse2"
                                         : "portable",
-    .panels = {kPanelRows, kDot},
+    .panels = {kPanelRows, kDot, kWordLookup},
     .multiply = multiply,
     .activate = activate,
+    .quantize_int8 = quantize_int8,
     .narrow = narrow_row,
     .add = add_row,
     .norm_f32 = norm_row<float>,

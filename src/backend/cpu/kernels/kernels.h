@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backend/cpu/strips.h"
+#include "core/gating.h"
 #include "ops/attention.h"
 #include "ops/sampling.h"
 
@@ -21,14 +22,19 @@ inline constexpr int kTileRows = 192;
 inline constexpr int kTileStrips = 4;
 inline constexpr int kMaxRegisterRows = 12;
 
-// Some rows of input times at most kTileStrips strips. Each block of the weight is summed from zero in order
-// of column, and the blocks' sums are added in order. So the bits of a sum do not depend on the tile it is
-// in.
+// What goes with a row of int8 codes, as F32: their scale, and their sum, which F32 holds exactly.
+struct Int8Row {
+  enum : uint8_t { kScale, kSum, kSize };
+};
+
+// Some rows of input times at most kTileStrips strips. Each block of the weight, or each group of a 4-bit
+// one, is summed from zero in order of column, and those sums are added in order. So the bits of a sum do not
+// depend on the tile it is in.
 struct Tile {
   StripMatrix weight;
-  const std::byte* next_strip = nullptr;  // of the same shape, which this thread will read next; or null
+  StripMatrix next;  // of the same dtype and width, which this thread will read next; or without data
   int rows = 0;
-  bool quantized = false;  // the inputs are FP8 codes with scales, and not BF16
+  bool quantized = false;  // the inputs are codes of the weight's dtype, with scales; int8 weights need that
   const void* inputs[kTileRows];
   const float* input_scales[kTileRows];
 };
@@ -143,8 +149,10 @@ struct Kernels {
   PanelOrder panels;
 
   void (*multiply)(const Tile& tile, TileWorkspace& workspace);
-  // silu(gate) * up, from the sums of so many gate_up strips.
-  void (*activate)(const float* sums, int strips, uint16_t* out);
+  // From the sums of so many gate_up strips.
+  void (*activate)(const Gating& gating, const float* sums, int strips, uint16_t* out);
+  // As Operand describes. `about` is an Int8Row, whose scale is NaN if a value is not finite.
+  void (*quantize_int8)(const uint16_t* x, int size, int8_t* codes, float* about);
   void (*narrow)(const float* x, int any_size, float factor, uint16_t* out);
 
   void (*add)(const uint16_t* addend, int size, float factor, float* x);

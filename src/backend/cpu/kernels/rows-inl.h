@@ -22,6 +22,25 @@ inline void narrow_row(const float* x, int size, float factor, uint16_t* out) {
   }
 }
 
+inline void quantize_int8(const uint16_t* x, int size, int8_t* codes, float* about) {
+  // As integers, magnitudes keep their order, and infinities and NaNs are above all others.
+  auto largest = hn::Zero(kU16);
+  for (int i = 0; i < size; i += 2 * kLanes)
+    largest = hn::Max(largest, hn::And(hn::LoadU(kU16, x + i), hn::Set(kU16, 0x7FFF)));
+  const float range = from_bf16(hn::ReduceMax(kU16, largest));
+  const float scale = std::isfinite(range) ? std::max(range, kSmallestInt8Range) / kInt8Max : NAN;
+
+  const hn::Rebind<int8_t, decltype(kI32)> bytes;
+  auto sum = hn::Zero(kI32);
+  for (int i = 0; i < size; i += kLanes) {
+    const auto some = std::isnan(scale) ? hn::Zero(kI32) : hn::NearestInt(hn::Div(load(x + i), splat(scale)));
+    hn::StoreU(hn::DemoteTo(bytes, some), bytes, codes + i);
+    sum = hn::Add(sum, some);
+  }
+  about[Int8Row::kScale] = scale;
+  about[Int8Row::kSum] = static_cast<float>(hn::ReduceSum(kI32, sum));
+}
+
 inline void add_row(const uint16_t* addend, int size, float factor, float* x) {
   for (int i = 0; i < size; i += kLanes)
     store(hn::MulAdd(load(addend + i), splat(factor), load(x + i)), x + i);

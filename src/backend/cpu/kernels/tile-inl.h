@@ -14,11 +14,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace baleen::cpu::HWY_NAMESPACE {
 
-// Above this many rows, it pays to widen an F16 or FP8 panel once and not for each run of rows.
+// Above this many rows, it pays to widen an F16, FP8 or 4-bit panel once and not for each run of rows.
 inline constexpr int kMostRowsUnwidened = 4;
 
 template <class Input>
-HWY_INLINE void stage_codes(const uint8_t* codes, int depth, std::byte* row) {
+HWY_INLINE void stage_fp8(const uint8_t* codes, int depth, std::byte* row) {
   for (int i = 0; i < depth; i += kLanes) {
     const auto code = hn::PromoteTo(kI32, hn::LoadU(hn::Rebind<uint8_t, decltype(kI32)>(), codes + i));
     const auto rest = hn::And(code, hn::Set(kI32, 0x7F));
@@ -31,33 +31,55 @@ HWY_INLINE void stage_codes(const uint8_t* codes, int depth, std::byte* row) {
   }
 }
 
+HWY_INLINE void stage_int8(const int8_t* codes, int depth, std::byte* row) {
+  if constexpr (kByteDot) {
+    const hn::CappedTag<int8_t, 32> bytes;
+    for (int i = 0; i < depth; i += 32)
+      hn::Store(hn::LoadU(bytes, codes + i), bytes, reinterpret_cast<int8_t*>(row) + i);
+  } else {
+    for (int i = 0; i < depth; i += 2 * kLanes) {
+      const auto words = hn::PromoteTo(kI16, hn::LoadU(hn::Rebind<int8_t, decltype(kI16)>(), codes + i));
+      // In the order of Int8Steps' parts.
+      hn::Store(hn::Per4LaneBlockShuffle<3, 1, 2, 0>(words), kI16, reinterpret_cast<int16_t*>(row) + i);
+    }
+  }
+}
+
 template <class Steps>
 class TileProduct {
  public:
   TileProduct(const Tile& tile, TileWorkspace& workspace)
-      : tile_(tile), workspace_(workspace), runs_(tile.rows) {}
+      : tile_(tile), weight_(tile.weight), workspace_(workspace), runs_(tile.rows) {}
 
   void run() const {
-    const StripMatrix& weight = tile_.weight;
-    for (int col = 0; col < weight.shape.cols; col += weight.block_depth()) {
-      const int depth = weight.depth_at(col);
-      stage_inputs(col, depth);
-      for (int strip = 0; strip < weight.strips(); ++strip) multiply_block(strip, col, depth);
+    if constexpr (Steps::kGrouped) {
+      for (int r = 0; r < tile_.rows; ++r)
+        std::fill_n(workspace_.sums[r], weight_.strips() * kStripRows, 0.0F);
     }
+    for (int col = 0; col < weight_.shape.cols; col += weight_.block_depth()) {
+      const int depth = weight_.depth_at(col);
+      stage_inputs(col, depth);
+      for (int top = 0; top < weight_.shape.rows; top += kStripRows) multiply_block(top, col, depth);
+    }
+    if constexpr (kInt8) scale_integers();
   }
 
  private:
   using Element = typename Steps::Element;
   using Input = typename Steps::Input;
-  using Widened = std::conditional_t<kUsesDot<Steps>, Bf16Steps, F32Steps>;
-  static constexpr bool kScaled = std::is_same_v<Steps, Fp8Steps>;
-  static constexpr bool kWidens = kScaled || std::is_same_v<Steps, F16Steps>;
+  using Widened = std::conditional_t<Steps::kGrouped, WidenedNibbleSteps,
+                                     std::conditional_t<std::is_same_v<Input, float>, F32Steps, Bf16Steps>>;
+  static constexpr bool kFp8 = std::is_same_v<Steps, Fp8Steps>;
+  static constexpr bool kInt8 = std::is_same_v<Steps, Int8Steps>;
+  static constexpr bool kWidens = kFp8 || Steps::kGrouped || std::is_same_v<Steps, F16Steps>;
   static constexpr size_t kSumsPitch = std::extent_v<decltype(TileWorkspace::sums), 1>;
 
   void stage_inputs(int col, int depth) const {
     for (int r = 0; r < tile_.rows; ++r) {
-      if (kScaled && tile_.quantized) {
-        stage_codes<Input>(static_cast<const uint8_t*>(tile_.inputs[r]) + col, depth, workspace_.inputs[r]);
+      if constexpr (kInt8) {
+        stage_int8(static_cast<const int8_t*>(tile_.inputs[r]) + col, depth, workspace_.inputs[r]);
+      } else if (kFp8 && tile_.quantized) {
+        stage_fp8<Input>(static_cast<const uint8_t*>(tile_.inputs[r]) + col, depth, workspace_.inputs[r]);
       } else {
         stage_input<Input>(static_cast<const uint16_t*>(tile_.inputs[r]) + col, depth, workspace_.inputs[r]);
       }
@@ -65,81 +87,124 @@ class TileProduct {
   }
 
   const void* widen_panel(const Element* step, int depth) const {
-    auto* to = reinterpret_cast<typename Widened::Element*>(workspace_.panel);
-    for (int col = 0; col < depth; col += 2, step += 2 * kPanelRows, to += 2 * kPanelRows) {
-      if constexpr (kUsesDot<Steps>) {
-        Pairs pairs[2];
-        Steps::pairs(step, pairs);
-        hn::Store(hn::BitCast(kU16, pairs[0]), kU16, to);
-        hn::Store(hn::BitCast(kU16, pairs[1]), kU16, to + kPanelRows);
-      } else {
-        Floats values[4];
-        Steps::column(step, 0, values);
-        Steps::column(step, 1, values + 2);
-        HWY_UNROLL(4)
-        for (int v = 0; v < 4; ++v) store(values[v], to + v * kLanes);
+    auto* to = reinterpret_cast<uint8_t*>(workspace_.panel);
+    for (int col = 0; col < depth; col += Steps::kColumns, step += Steps::kElements) {
+      HWY_UNROLL(2)
+      for (int part = 0; part < (Steps::kGrouped ? 2 : Steps::kColumns / Steps::kLaneColumns); ++part) {
+        std::conditional_t<Steps::kGrouped, Pairs, typename Steps::Weights> vectors[2];
+        if constexpr (Steps::kGrouped) {
+          Steps::pairs(step, part, vectors);
+        } else {
+          Steps::read(step, part, vectors);
+        }
+        hn::Store(hn::BitCast(kU8, vectors[0]), kU8, to);
+        hn::Store(hn::BitCast(kU8, vectors[1]), kU8, to + sizeof(Floats));
+        to += 2 * sizeof(Floats);
       }
     }
     return workspace_.panel;
   }
 
-  const std::byte* block_after(int strip, int col) const {
-    const StripMatrix& weight = tile_.weight;
-    if (strip + 1 < weight.strips()) return weight.block(strip + 1, 0, col);
-    if (col + weight.block_depth() < weight.shape.cols) return weight.block(0, 0, col + weight.block_depth());
-    return tile_.next_strip != nullptr ? tile_.next_strip : weight.block(strip, 0, col);
+  // Prefetches the scales of the block that follows this one, and gives the address of its codes.
+  const std::byte* look_after(int top, int col) const {
+    const StripMatrix* weight = &weight_;
+    if (top + kStripRows < weight_.shape.rows) {
+      top += kStripRows;
+    } else if (col + weight_.block_depth() < weight_.shape.cols) {
+      top = 0;
+      col += weight_.block_depth();
+    } else if (tile_.next.data != nullptr) {
+      weight = &tile_.next;
+      top = col = 0;
+    }
+    if (Steps::kGrouped || (kInt8 && col == 0)) {
+      const std::byte* scales = weight->scale(top, col / kNibbleGroup);
+      const size_t bytes =
+          kHalfStrip * weight_.shape.scale_size() * (kInt8 ? 1 : kMaxBlockDepth / kNibbleGroup);
+      const size_t second_half = weight_.half_scale_bytes();
+      for (size_t at = 0; at <= bytes; at += 64) {
+        __builtin_prefetch(scales + at, 0, 2);
+        __builtin_prefetch(scales + second_half + at, 0, 2);
+      }
+    }
+    return weight->panel(top, col);
   }
 
   // Adds the sums of an FP8 block to those of the blocks before it.
-  void add_scaled(const float* unscaled, int row, int strip, int first, int width, int col) const {
-    const float* scales = tile_.weight.block_scales(strip, col);
-    const float factor = Steps::kFactor * (tile_.quantized ? tile_.input_scales[row][col / kFp8Block] : 1);
-    float* sums = workspace_.sums[row] + strip * kStripRows + first;
-    for (int i = 0; i < width; i += kLanes) {
-      const Floats scale = splat(scales[(first + i) / kHalfStrip] * factor);
-      store(hn::MulAdd(load(unscaled + i), scale, col > 0 ? load(sums + i) : hn::Zero(kF32)), sums + i);
+  void add_scaled(const float* unscaled, int row, int first, int width, int col) const {
+    const int block = col / kFp8Block;
+    const float factor = Steps::kFactor * (tile_.quantized ? tile_.input_scales[row][block] : 1);
+    float* sums = workspace_.sums[row] + first;
+    for (int i = 0; i < width; i += kPanelRows) {
+      const Floats scale = splat(*reinterpret_cast<const float*>(weight_.scale(first + i, block)) * factor);
+      for (const int at : {i, i + kLanes})
+        store(hn::MulAdd(load(unscaled + at), scale, col > 0 ? load(sums + at) : hn::Zero(kF32)), sums + at);
     }
   }
 
-  void multiply_block(int strip, int col, int depth) const {
-    const auto panel_at = [&](int first) {
-      return reinterpret_cast<const Element*>(tile_.weight.block(strip, first / kHalfStrip, col)) +
-             first % kHalfStrip * depth;
-    };
-    const int width = panels_at_once(tile_.rows) * kPanelRows;
-    const bool widens = kWidens && tile_.rows > kMostRowsUnwidened;
-    HWY_ALIGN float unscaled[kScaled ? kRegisterRows : 1][2 * kPanelRows];
-    PanelProduct product{.panel_pitch = static_cast<size_t>(panel_at(kPanelRows) - panel_at(0)),
-                         .depth = depth,
-                         .sums_pitch = kScaled ? 2 * kPanelRows : kSumsPitch,
-                         .add = !kScaled && col > 0,
-                         .ahead = {.address = block_after(strip, col),
-                                   .second_stream = static_cast<ptrdiff_t>(tile_.weight.strip_bytes() / 2),
-                                   .bytes_per_step = ceil_div(width * sizeof(Element), runs_.count)}};
+  // The sums may have wrapped around, and taking off the offset's share brings them back.
+  void scale_integers() const {
+    const auto* scales = reinterpret_cast<const float*>(weight_.scales);
+    for (int r = 0; r < tile_.rows; ++r) {
+      const Floats scale = splat(tile_.input_scales[r][Int8Row::kScale]);
+      const Ints excess = hn::Set(kI32, kInt8Offset * static_cast<int>(tile_.input_scales[r][Int8Row::kSum]));
+      float* sums = workspace_.sums[r];
+      for (int i = 0; i < weight_.shape.rows; i += kLanes) {
+        const Floats sum = hn::ConvertTo(kF32, hn::Sub(hn::BitCast(kI32, load(sums + i)), excess));
+        store(hn::Mul(sum, hn::Mul(scale, load(scales + i))), sums + i);
+      }
+    }
+  }
 
-    for (int first = 0; first < kStripRows; first += width) {
+  // The strip whose first row is `top`.
+  void multiply_block(int top, int col, int depth) const {
+    const auto panel_at = [&](int row) { return reinterpret_cast<const Element*>(weight_.panel(row, col)); };
+    const int end = std::min(top + kStripRows, weight_.halves() * kHalfStrip);
+    const int width = panels_at_once(tile_.rows) * kPanelRows;
+    // Where a strip has only one panel, that stands in for the second too.
+    const int second = top + kPanelRows < end ? top + kPanelRows : top;
+    const bool widens = kWidens && tile_.rows > kMostRowsUnwidened;
+    const int columns = widens ? Widened::kColumns : Steps::kColumns;
+    HWY_ALIGN float unscaled[kFp8 ? kRegisterRows : 1][2 * kPanelRows];
+    PanelProduct product{.panel_pitch = static_cast<size_t>(panel_at(second) - panel_at(top)),
+                         .depth = depth,
+                         .sums_pitch = kFp8 ? 2 * kPanelRows : kSumsPitch,
+                         .add = !kFp8 && col > 0,
+                         .ahead = {.address = look_after(top, col),
+                                   .second_stream = static_cast<ptrdiff_t>(weight_.half_bytes()),
+                                   .bytes_per_step = ceil_div(
+                                       stored_bytes(weight_.shape.dtype, width * columns / 2), runs_.count)}};
+
+    for (int first = top; first < end; first += width) {
       product.panel = panel_at(first);
       if constexpr (kWidens) {
         if (widens) product.panel = widen_panel(panel_at(first), depth);
       }
+      if constexpr (Steps::kGrouped) {
+        product.scales = {.first = weight_.scale(first, col / kNibbleGroup),
+                          .second_panel = weight_.scale(second, 0) - weight_.scale(top, 0),
+                          .e8m0 = weight_.shape.dtype == DType::kMxfp4};
+      }
       for (int run = 0, row = 0; run < runs_.count; row += runs_.length(run++)) {
         const int rows = runs_.length(run);
         product.inputs = workspace_.inputs[row];
-        product.sums = kScaled ? unscaled[0] : workspace_.sums[row] + strip * kStripRows + first;
+        product.sums = kFp8 ? unscaled[0] : workspace_.sums[row] + first;
         if (widens) {
           multiply_rows<Widened>(rows, product);
         } else {
           multiply_rows<Steps, kWidens ? kMostRowsUnwidened : kRegisterRows>(rows, product);
         }
-        product.ahead.address += product.ahead.bytes_per_step * (depth / 2);
-        if constexpr (kScaled) {
-          for (int r = 0; r < rows; ++r) add_scaled(unscaled[r], row + r, strip, first, width, col);
+        product.ahead.address += product.ahead.bytes_per_step * (depth / columns);
+        if constexpr (kFp8) {
+          for (int r = 0; r < rows; ++r)
+            add_scaled(unscaled[r], row + r, first, std::min(width, end - first), col);
         }
       }
     }
   }
 
   const Tile& tile_;
+  const StripMatrix weight_;
   TileWorkspace& workspace_;
   RowRuns runs_;
 };
@@ -154,19 +219,12 @@ inline void multiply(const Tile& tile, TileWorkspace& workspace) {
       return TileProduct<F16Steps>(tile, workspace).run();
     case DType::kFp8:
       return TileProduct<Fp8Steps>(tile, workspace).run();
-    default:
-      fail("the CPU has no product for {} weights", name_of(tile.weight.shape.dtype));
-  }
-}
-
-inline void activate(const float* sums, int strips, uint16_t* out) {
-  for (int strip = 0; strip < strips; ++strip, sums += kStripRows, out += kHalfStrip) {
-    for (int i = 0; i < kHalfStrip; i += kLanes) {
-      const Floats gate = load(sums + i);
-      const Floats small = power_of_two(hn::Mul(hn::Abs(gate), splat(-kLog2E)));
-      const Floats sigmoid = hn::Div(hn::IfNegativeThenElse(gate, small, splat(1)), hn::Add(small, splat(1)));
-      store(hn::Mul(hn::Mul(gate, sigmoid), load(sums + kHalfStrip + i)), out + i);
-    }
+    case DType::kInt8:
+      return TileProduct<Int8Steps>(tile, workspace).run();
+    case DType::kInt4:
+      return TileProduct<NibbleSteps<DType::kInt4>>(tile, workspace).run();
+    case DType::kMxfp4:
+      return TileProduct<NibbleSteps<DType::kMxfp4>>(tile, workspace).run();
   }
 }
 
