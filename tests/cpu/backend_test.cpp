@@ -59,6 +59,8 @@ TEST(CpuBackend, RefusesWhatItCannotDo) {
   EXPECT_THAT([&] { backend->allocate(size_t{1} << 62); }, fails_with("cannot allocate"));
   EXPECT_THAT([&] { backend->pack_matrix(random_weight({DType::kBf16, 8, 40}, 1)); },
               fails_with("40 columns"));
+  EXPECT_THAT([&] { backend->pack_matrix(random_weight({DType::kInt8, 1, kMostInt8Columns + 32}, 1)); },
+              fails_with("the limit is 131072"));
 }
 
 TEST(CpuBackend, RefusesArgumentsThatWouldLeadOutOfBounds) {
@@ -119,13 +121,28 @@ TEST(CpuBackend, WidensEveryFp8CodeExactly) {
   }
 }
 
+TEST(CpuBackend, ReadsScalesAFewRowsAtATime) {
+  WeightSource source = random_weight({DType::kMxfp4, 1000, 64}, 1);
+  int most_rows = 0;
+  source.read_scales = [&, read = source.read_scales](int first_row, int rows, int first_col, int cols,
+                                                      float* out) {
+    most_rows = std::max(most_rows, rows);
+    read(first_row, rows, first_col, cols, out);
+  };
+  make_cpu_backend(1)->pack_matrix(source);
+  EXPECT_EQ(most_rows, 32);
+}
+
 // Many threads make small tiles and one thread makes the largest.
 TEST(CpuBackend, TilesOfEverySizeGiveTheSameBits) {
-  const WeightSource source = random_weight({DType::kBf16, 1000, 544}, 2);
   const HostMatrix input = random_matrix(390, 544, 3);
-  const HostMatrix expected = multiply(*make_cpu_backend(1), input, source);
-  for (const int threads : {2, 4, 24}) {
-    EXPECT_TRUE(same_bits(multiply(*make_cpu_backend(threads), input, source), expected)) << threads;
+  for (const DType dtype : {DType::kBf16, DType::kInt8, DType::kInt4}) {
+    const WeightSource source = random_weight({dtype, 1000, input.cols}, 2);
+    const HostMatrix expected = multiply(*make_cpu_backend(1), input, source);
+    for (const int threads : {2, 4, 24}) {
+      EXPECT_TRUE(same_bits(multiply(*make_cpu_backend(threads), input, source), expected))
+          << name_of(dtype) << " on " << threads;
+    }
   }
 }
 

@@ -175,14 +175,18 @@ class Linear : public RowTest {
   void check(const WeightShape& shape, bool quantized, bool f32_out) {
     SCOPED_TRACE(fmt::format("{} [{}, {}], {} input, {} output", name_of(shape.dtype), shape.rows, shape.cols,
                              quantized ? "quantized" : "plain", f32_out ? "F32" : "activation"));
-    const WeightSource source = random_weight(shape, 7);
-    const HostMatrix input = input_with_nan(shape.cols);
     // Products are exact, and results are of size one. Adders that truncate lose up to an F32 step for every
     // 16 terms. Those of FP8 tensor cores keep 14 bits, within each block.
     const double sums =
         quantized && shape.dtype == DType::kFp8 ? 32 * 0x1p-14 : (64 + shape.cols / 4.0) * kF32Rounding;
     const Tolerance tolerance{.relative = f32_out ? 0 : kBf16Rounding, .absolute = sums};
-    check_rows(kManyRows, tolerance, [&](Backend& device) -> Run {
+    check(random_weight(shape, 7), input_with_nan(shape.cols), tolerance, quantized, f32_out);
+  }
+
+  HostMatrix check(const WeightSource& source, const HostMatrix& input, const Tolerance& tolerance,
+                   bool quantized = false, bool f32_out = true) {
+    const WeightShape& shape = source.shape;
+    return check_rows(input.rows, tolerance, [&](Backend& device) -> Run {
       return [&, weight = std::shared_ptr(device.pack_matrix(source))](int first, int count) {
         EXPECT_EQ(weight->shape, shape);
         Workbench bench(device);
@@ -202,6 +206,23 @@ class Linear : public RowTest {
     check({dtype, 67, 96}, quantized, false);
     check({dtype, 259, 416}, quantized, true);
     check({dtype, 256, 256}, quantized, false);
+  }
+
+  // Each row has two groups, with neighbouring scales of the list, and each code meets each scale in every
+  // column. The inputs pick out one weight at a time.
+  void check_every_code(DType dtype, const std::vector<float>& list, double relative) {
+    constexpr uint8_t kCodes[] = {0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE};
+    float decoded[16];
+    widen(dtype, kCodes, decoded, 16);
+    const int count = static_cast<int>(list.size());
+    HostMatrix values(16 * count, 2 * kNibbleGroup);
+    HostMatrix scales(values.rows, 2);
+    for (int r = 0; r < values.rows; ++r) {
+      for (int c = 0; c < values.cols; ++c) values.at(r, c) = decoded[(r / count + c + c / 16) % 16];
+      for (int group = 0; group < 2; ++group) scales.at(r, group) = list[(r + group) % count];
+    }
+    check(weight_of(dtype, values, scales), diagonal(values.cols, values.cols),
+          {.relative = relative, .absolute = 0x1p-100});
   }
 
   // Shapes that invite splitting the sum, and many tiles for each processor.
@@ -226,6 +247,49 @@ TEST_P(Linear, Int4LongAndTall) { check_extreme(DType::kInt4, false); }
 TEST_P(Linear, Mxfp4LongAndTall) { check_extreme(DType::kMxfp4, false); }
 TEST_P(Linear, OnlyFp8WeightsUseTheCodes) {
   for (const DType dtype : {DType::kBf16, DType::kInt8, DType::kMxfp4}) check({dtype, 72, 160}, true, true);
+}
+
+TEST_P(Linear, EveryMxfp4CodeAtExtremeScales) {
+  check_every_code(DType::kMxfp4, {from_e8m0(0), 1.0F, from_e8m0(1), kLargestNibbleScale, 0x1p-98F}, 0);
+}
+
+TEST_P(Linear, EveryInt4CodeAtExtremeScales) {
+  check_every_code(DType::kInt4,
+                   {0.0F, -0.375F, 0x1p-133F, kLargestNibbleScale, -0x1.Fp-99F, -kLargestNibbleScale, 1.0F},
+                   0);
+  check_every_code(DType::kInt4, {0x1.FEp-7F, -0x1.02p3F, 0x1.56p0F}, kBf16Rounding);
+}
+
+// The weights pick out one input at a time, so the results are the codes times their scale.
+TEST_P(Linear, Int8InputsAreQuantizedByTheDefinition) {
+  HostMatrix input = random_activations(12, 288, 3);
+  input.fill_row(1, 0.0F);
+  input.fill_row(2, 0x1p-36F);  // below the smallest range
+  input.at(3, input.cols - 1) = -64;
+  // With a scale of one, every other one of these lies halfway between two codes.
+  for (int c = 0; c < input.cols; ++c) input.at(4, c) = c == 0 ? kInt8Max : static_cast<float>(c - 144) / 2;
+  input.at(5, 0) = INFINITY;
+  input.at(6, input.cols - 1) = -INFINITY;
+  input.at(7, 40) = NAN;
+  input.at(8, 7) = 0x1.FEp126F;
+  const HostMatrix result =
+      check(weight_of(DType::kInt8, diagonal(input.cols, input.cols), HostMatrix(input.cols, 1, 1.0F)), input,
+            {.relative = 2 * kF32Rounding});
+  EXPECT_TRUE(same_bits(result.slice_rows(5, 3), HostMatrix(3, input.cols, NAN)));
+}
+
+// All scales are one. The sums come within 1% of 2^31, or climb halfway there and come back to almost
+// nothing.
+TEST_P(Linear, Int8SumsAreExactInTheLongestRow) {
+  HostMatrix weights(3, kMostInt8Columns, kInt8Max);
+  weights.fill_row(0, -128);
+  std::fill_n(weights.row(2), weights.cols / 2, -kInt8Max);
+  weights.at(2, 5) = -128;
+  HostMatrix input(6, weights.cols, kInt8Max);
+  input.fill_row(1, -kInt8Max);
+  std::fill_n(input.row(2), input.cols / 2, -kInt8Max);
+  input.at(3, 5) = 1;
+  check(weight_of(DType::kInt8, weights, HostMatrix(weights.rows, 1, 1.0F)), input, {});
 }
 
 BALEEN_ON_TUNED_KERNELS(Embed);

@@ -18,13 +18,24 @@ constexpr Gating kClamped{Gating::Kind::kClamped, 0.8F, 1.1F};
 constexpr Gating kGptOss{Gating::Kind::kGptOss, 0.8F, 1.1F};
 constexpr Gating kSitu{Gating::Kind::kSitu, 0.7F, 25.0F};
 
+// A row of the gating's results has a mean magnitude of 0.53 of its root mean square, and its largest is
+// about 1.2 ln(width) times that root, which sets the step between int8 codes. BF16 rounds both a value and
+// the largest, and so moves their ratio by 0.19% on average. A code then changes with a chance of move /
+// step, which makes a variance of move * step: an error of 0.6% at width 32, and 0.75% at 416. A third more
+// is allowed. Not quantizing at all would make step / sqrt(12), which is 0.95% and 1.6%.
+Tolerance int8_mlp_tolerance(int width) {
+  const double step = 1.2 * std::log(width) / kInt8Max;
+  // In the worst row, the largest is rounded by all that it can be, and several codes of large weights
+  // change.
+  return {.relative = kBf16Rounding, .of_row = 3 * step, .overall = 4 * std::sqrt(0.53 * 0.0019 * step) / 3};
+}
+
 // The reference does not round the product of gate and up. BF16 adds noise of 0.42 * 2^-8 to it, and so to
-// the result, which is then rounded itself. Where the product is quantized, that noise also moves one code in
-// 40 by a step of 9%, which makes 1.4%; not quantizing at all would make 2.6%. In int8 it moves about one
-// code in 20 by a step of 5% of the typical value, which makes 1.1%.
+// the result, which is then rounded itself. Where the product is quantized to FP8, that noise also moves one
+// code in 40 by a step of 9%, which makes 1.4%; not quantizing at all would make 2.6%.
 Tolerance mlp_tolerance(const MlpShape& shape, bool quantized) {
   if (quantized && shape.dtype == DType::kFp8) return {.of_row = 0.3, .overall = 0.019};
-  if (shape.dtype == DType::kInt8) return {.of_row = 0.15, .overall = 0.013};
+  if (shape.dtype == DType::kInt8) return int8_mlp_tolerance(shape.width);
   return {.relative = kBf16Rounding, .of_row = 5 * kBf16Rounding, .overall = 0.75 * kBf16Rounding};
 }
 
@@ -61,14 +72,7 @@ class Mlp : public RowTest {
       input.fill_row(13, 128.0F);  // overflows the exponential of a careless sigmoid
       check_rows(kManyRows, mlp_tolerance(shape, quantized), [&](Backend& device) -> Run {
         return [&, weights = std::shared_ptr(device.pack_mlps(sources))](int first, int count) {
-          Workbench bench(device);
-          const Matrix out = bench.output(count, shape.hidden, bench.activation());
-          bench.stream().mlp({.input = bench.input_operand(input.slice_rows(first, count), quantized),
-                              .weights = weights.get(),
-                              .out = out,
-                              .scratch = bench.scratch(device.mlp_scratch_bytes(shape, count)),
-                              .gating = gating});
-          HostMatrix result = bench.read(out);
+          HostMatrix result = run(device, *weights, input.slice_rows(first, count), gating, quantized);
           // Brings the large row to the size of the others, so that it does not outweigh them.
           for (int c = 0; first <= 13 && 13 < first + count && c < result.cols; ++c) {
             result.at(13 - first, c) *= 0x1p-14F;
@@ -77,6 +81,24 @@ class Mlp : public RowTest {
         };
       });
     }
+  }
+
+  static HostMatrix run(Backend& device, const PackedMlps& weights, const HostMatrix& input,
+                        const Gating& gating, bool quantized = false) {
+    Workbench bench(device);
+    const Matrix out = bench.output(input.rows, input.cols, bench.activation());
+    bench.stream().mlp({.input = bench.input_operand(input, quantized),
+                        .weights = &weights,
+                        .out = out,
+                        .scratch = bench.scratch(device.mlp_scratch_bytes(weights.shape, input.rows)),
+                        .gating = gating});
+    return bench.read(out);
+  }
+
+  // Its first 32 outputs are the gating of its first 32 inputs with the other 32.
+  static MlpSource bare_gating() {
+    return {weight_of(DType::kBf16, diagonal(32, 64)), weight_of(DType::kBf16, diagonal(32, 64, 32)),
+            weight_of(DType::kBf16, diagonal(64, 32))};
   }
 };
 
@@ -95,6 +117,40 @@ TEST_P(Mlp, OnlyFp8WeightsUseTheCodes) {
 TEST_P(Mlp, ClampedSwiglu) { check(DType::kFp8, true, kClamped); }
 TEST_P(Mlp, GptOssGating) { check(DType::kBf16, false, kGptOss); }
 TEST_P(Mlp, Situ) { check(DType::kBf16, false, kSitu); }
+TEST_P(Mlp, Int8WithLimits) { check(DType::kInt8, false, kClamped); }
+
+// From values so small that a careless tanh cancels, to so large that a careless sigmoid overflows.
+TEST_P(Mlp, EveryGatingIsRoundedOnce) {
+  HostMatrix input = random_matrix(64, 64, 5);
+  Random random(6);
+  for (float& value : input.values)
+    value = std::ldexp(value, random.below(2) * random.below(26) - 18 * random.below(2));
+  const MlpSource source = bare_gating();
+  for (const Gating& gating : {Gating{}, kClamped, kGptOss, kSitu}) {
+    const auto on = [&](Backend& device) {
+      return run(device, *device.pack_mlps({&source, 1}), input, gating);
+    };
+    EXPECT_TRUE(
+        close(on(backend()), on(reference()), {.relative = 1.25 * kBf16Rounding, .absolute = 0x1p-60}))
+        << "gating " << static_cast<int>(gating.kind);
+  }
+}
+
+// A NaN input spoils both at once, and would hide a limit that swallows one of them.
+TEST_P(Mlp, ANanInTheGateOrInUpAlonePassesTheLimits) {
+  HostMatrix damaged = diagonal(32, 64);
+  damaged.at(7, 7) = NAN;
+  for (const auto part : {&MlpSource::gate, &MlpSource::up}) {
+    MlpSource source = bare_gating();
+    source.*part = weight_of(DType::kBf16, damaged);
+    const std::unique_ptr<PackedMlps> weights = backend().pack_mlps({&source, 1});
+    for (const Gating& gating : {Gating{}, kClamped, kGptOss, kSitu}) {
+      EXPECT_TRUE(
+          same_bits(run(backend(), *weights, random_matrix(2, 64, 5), gating), HostMatrix(2, 64, NAN)))
+          << "gating " << static_cast<int>(gating.kind);
+    }
+  }
+}
 
 class Experts : public RowTest {
  protected:

@@ -1,6 +1,26 @@
 #include "ops/row_test.h"
 
+#include <algorithm>
+
 namespace baleen::test {
+
+WeightSource weight_of(DType dtype, const HostMatrix& values, const HostMatrix& scales) {
+  return {.shape = {dtype, values.rows, values.cols},
+          .read_rows =
+              [=](int first_row, int rows, void* out) {
+                narrow(dtype, values.row(first_row), out, static_cast<size_t>(rows) * values.cols);
+              },
+          .read_scales =
+              [=](int first_row, int rows, int first_col, int cols, float* out) {
+                std::ranges::copy(scales.slice_rows(first_row, rows).slice_cols(first_col, cols).values, out);
+              }};
+}
+
+HostMatrix diagonal(int rows, int cols, int shift) {
+  HostMatrix matrix(rows, cols);
+  for (int r = 0; r < std::min(rows, cols - shift); ++r) matrix.at(r, r + shift) = 1.0F;
+  return matrix;
+}
 
 HostMatrix RowTest::check_rows(int rows, const Tolerance& tolerance, const Prepare& prepare) {
   const Run run = prepare(backend());

@@ -12,6 +12,11 @@ namespace baleen::test {
 // More than any back end's largest tile, and a multiple of none.
 inline constexpr int kManyRows = 301;
 
+// A weight with these values, before scaling, and this grid of scales.
+WeightSource weight_of(DType dtype, const HostMatrix& values, const HostMatrix& scales = {});
+// Ones where the column is the row plus `shift`.
+HostMatrix diagonal(int rows, int cols, int shift = 0);
+
 // A fixture for operations that treat each row by itself.
 class RowTest : public BackendTest {
  protected:

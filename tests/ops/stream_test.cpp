@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <gtest/gtest-spi.h>
 
 #include <cstdint>
@@ -55,7 +56,8 @@ TEST_P(Device, TheWorkbenchNoticesStrayWrites) {
 using Packing = BackendTest;
 
 TEST_P(Packing, KeepsTheStoredWidth) {
-  for (const DType dtype : {DType::kBf16, DType::kF16, DType::kF32, DType::kFp8}) {
+  for (const DType dtype :
+       {DType::kBf16, DType::kF16, DType::kF32, DType::kFp8, DType::kInt8, DType::kInt4, DType::kMxfp4}) {
     SCOPED_TRACE(name_of(dtype));
     const auto expect_near = [](size_t packed, size_t stored) {
       EXPECT_GE(packed, stored);
@@ -65,6 +67,26 @@ TEST_P(Packing, KeepsTheStoredWidth) {
     expect_near(backend().packed_bytes(matrix), matrix.bytes());
     const MlpShape experts{dtype, 64, 2048, 1408};
     expect_near(backend().packed_bytes(experts), experts.count * experts.bytes_each());
+  }
+}
+
+// All that may be added is the alignment of a few arrays.
+TEST_P(Packing, PadsNoMultipleOfTheGroup) {
+  constexpr size_t kAlignments = 8 * 1024;
+  for (const DType dtype : {DType::kInt8, DType::kInt4, DType::kMxfp4}) {
+    for (const int width : {352, 384, 2880}) {
+      SCOPED_TRACE(fmt::format("{}, width {}", name_of(dtype), width));
+      const auto expect_equal = [&](size_t packed, size_t stored) {
+        EXPECT_GE(packed, stored);
+        EXPECT_LE(packed, stored + kAlignments);
+      };
+      for (const int hidden : {2880, 7168}) {
+        const MlpShape experts{dtype, 32, hidden, width};
+        expect_equal(backend().packed_bytes(experts), experts.count * experts.bytes_each());
+        for (const WeightShape& matrix : {WeightShape{dtype, width, hidden}, {dtype, hidden, width}})
+          expect_equal(backend().packed_bytes(matrix), matrix.bytes());
+      }
+    }
   }
 }
 
