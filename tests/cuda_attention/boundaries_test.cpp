@@ -48,6 +48,7 @@ class Boundaries : public testing::TestWithParam<AttentionShape> {
   }
 
   static HostMatrix check(const AttentionScript& script) {
+    script.check_fp8(*make_backend("cuda"), GetParam());
     HostMatrix out = play(script);
     EXPECT_TRUE(close(out, script.play(*make_backend("cpu", 0), GetParam()), kTolerance));
     return out;
@@ -116,6 +117,15 @@ TEST_P(Boundaries, ManyShortRequests) {
     if (request % 9 == 0) script.steps[1].push_back(padding(1));
   }
   check(script);
+}
+
+// A warp widens FP8 codes by a shorter way unless one of its scales is above 1. At the first size a few are.
+TEST_P(Boundaries, SmallAndLargeScales) {
+  AttentionScript script(100, {200});
+  script.steps = {{prompt(0, 0, 130)}, {generated(0, 130, 70)}};
+  for (const float size : {0x1p6F, 0x1p100F}) {
+    script.check_fp8(*make_backend("cuda"), GetParam(), varied_entries(size));
+  }
 }
 
 std::string name_shape(const testing::TestParamInfo<AttentionShape>& info) {

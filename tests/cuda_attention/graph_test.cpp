@@ -30,7 +30,8 @@ struct LayerKind {
   size_t scratch_bytes = 0;
 };
 
-class Replay : public testing::Test {
+// The parameter is the cache's dtype.
+class Replay : public testing::TestWithParam<DType> {
  protected:
   void SetUp() override {
     skip_unless_available("cuda");
@@ -89,8 +90,9 @@ class Replay : public testing::Test {
     EXPECT_TRUE(same_bits(generate(kind, true), expected));
   }
 
-  static PagedCache cache_of(Workbench& bench, size_t width) {
-    return {bench.scratch(width * kPage * kPages * size_of(DType::kBf16)).data(), kPage, kPages};
+  static PagedCache cache_of(Workbench& bench, int width) {
+    return {bench.scratch(cache_token_bytes(GetParam(), width) * kPage * kPages).data(), kPage, kPages,
+            GetParam() == DType::kFp8};
   }
 
   static Matrix input_of(Workbench& bench, int width, uint64_t seed) {
@@ -102,7 +104,7 @@ class Replay : public testing::Test {
   std::unique_ptr<Backend> backend_;
 };
 
-TEST_F(Replay, LatentAttention) {
+TEST_P(Replay, LatentAttention) {
   const LatentShape shape = {.heads = 16};
   const auto weights = backend_->pack_latent(shape, random_weight(shape.up_projection(), 1));
   const auto make_layer = [&](Workbench& bench, const RowLayout& layout, Matrix queries, Matrix out,
@@ -123,7 +125,7 @@ TEST_F(Replay, LatentAttention) {
          shape.heads * LatentShape::kValue, backend_->attention_scratch_bytes(shape, kLimits)});
 }
 
-TEST_F(Replay, GroupedAttention) {
+TEST_P(Replay, GroupedAttention) {
   const GroupedShape shape = {.heads = 16, .kv_heads = 8, .head_size = 64};
   const auto make_layer = [&](Workbench& bench, const RowLayout& layout, Matrix queries, Matrix out,
                               Scratch scratch) {
@@ -142,6 +144,9 @@ TEST_F(Replay, GroupedAttention) {
   const int width = shape.heads * shape.head_size;
   check({make_layer, width, width, backend_->attention_scratch_bytes(shape, kLimits)});
 }
+
+INSTANTIATE_TEST_SUITE_P(, Replay, testing::Values(DType::kBf16, DType::kFp8),
+                         [](const auto& test) { return std::string(name_of(test.param)); });
 
 }  // namespace
 }  // namespace baleen::test

@@ -2,10 +2,10 @@
 
 // What the two decode kernels have in common. An item of work is one split of one row, for a block of query
 // heads that share their keys. Blocks stay resident and take items in turn. In each, one warpgroup gathers
-// tiles of 64 keys from the pages, with zeros for the keys past the row's position.
+// tiles of 64 keys from the pages, as BF16 whatever the cache holds, and reads none past the row's position.
 
 #include "backend/cuda/attention/decode.h"
-#include "backend/cuda/attention/slabs.cuh"
+#include "backend/cuda/attention/fp8_tile.cuh"
 #include "backend/cuda/ptx/dependency.cuh"
 
 namespace baleen::cuda::attention {
@@ -154,30 +154,100 @@ struct Feed {
     }
   }
 
+  template <DType kCache>
   __device__ __forceinline__ void load(const DecodeWork& work) {
-    const int offset = row_to_locate<kDecodeKeys>();
+    if constexpr (kCache == DType::kFp8) {
+      load_fp8(work);
+    } else {
+      load_bf16(work);
+    }
+    finish_copies();
+  }
+
+ private:
+  // Finds this block's tiles one after another, through all its items.
+  class Scout {
+   public:
+    __device__ __forceinline__ Fp8Tile<kSlabs> next(const DecodeWork& work, const Schedule& schedule) {
+      if (item_.first_key > item_.last_key) {
+        if (index_ >= schedule.items(work)) return {};
+        item_ = schedule.item<kHeads>(work, index_);
+        index_ += gridDim.x;
+      }
+      const int key = item_.first_key;
+      item_.first_key += kDecodeKeys;
+      return Fp8Tile<kSlabs>::find(work.cache, schedule.first_page(item_.row), item_.kv_head, key,
+                                   item_.last_key);
+    }
+
+   private:
+    int index_ = blockIdx.x;
+    Item item_ = {.first_key = 0, .last_key = -1};  // what is left of it
+  };
+
+  __device__ __forceinline__ void load_queries(const DecodeWork& work, const Item& item, int turn) {
     const int head = row_to_locate<kHeads>();
+    const Bf16* query =
+        work.queries[work.rows.first + item.row] + (item.first_head + head) * kKeySlabs * kSlabWidth;
+    load_rows<kKeySlabs, Missing::kSkip>(queries().wait_until_free(turn),
+                                         head < item.heads ? query : nullptr);
+    queries().fill_after_copies(turn);
+  }
+
+  __device__ __forceinline__ void load_bf16(const DecodeWork& work) {
+    const int offset = row_to_locate<kDecodeKeys>();
     uint32_t tile = 0;
     for_each_item(work, [&](const Item& item, int turn) {
       for (int key = item.first_key; key <= item.last_key; key += kDecodeKeys, ++tile) {
         const Bf16* entry = nullptr;
         if (key + offset <= item.last_key) {
-          entry = work.cache.entry(schedule.first_page(item.row), key + offset) +
+          entry = work.cache.bf16_token(work.cache.find(schedule.first_page(item.row), key + offset)) +
                   item.kv_head * kSlabs * kSlabWidth;
         }
         if (tile == 0) wait_for_earlier_kernels();
         load_rows<kSlabs, Missing::kZero>(tiles().wait_until_free(tile), entry);
         tiles().fill_after_copies(tile);
-        if (key != item.first_key) continue;
-
-        const Bf16* query =
-            work.queries[work.rows.first + item.row] + (item.first_head + head) * kKeySlabs * kSlabWidth;
-        load_rows<kKeySlabs, Missing::kSkip>(queries().wait_until_free(turn),
-                                             head < item.heads ? query : nullptr);
-        queries().fill_after_copies(turn);
+        if (key == item.first_key) load_queries(work, item, turn);
       }
     });
-    finish_copies();
+  }
+
+  // One half of a tile arrives while the other is widened. That is too little to keep the memory busy, so
+  // where it is the bound, the tile after is meanwhile on its way to L2.
+  __device__ __forceinline__ void load_fp8(const DecodeWork& work) {
+    constexpr bool kPrefetches = kHeads < kProductRows;
+    const Cache& cache = work.cache;
+    Scout scout;
+    Fp8Tile<kSlabs> fetched = scout.next(work, schedule);
+    Fp8Tile<kSlabs> after = scout.next(work, schedule);
+    fetched.prefetch(cache);
+    after.prefetch(cache);
+    wait_for_earlier_kernels();
+    Fp8Half<kSlabs, 0> first_half;
+    Fp8Half<kSlabs, 1> second_half;
+    first_half.fetch(cache, fetched);
+
+    uint32_t tile = 0;
+    for_each_item(work, [&](const Item& item, int turn) {
+      // A lone buffer for queries comes free later than the one for the item's first tile.
+      const bool queries_first = kQueryStages > 1 || turn == 0;
+      if (queries_first) load_queries(work, item, turn);
+      for (int key = item.first_key; key <= item.last_key; key += kDecodeKeys, ++tile) {
+        first_half.wait();
+        second_half.fetch(cache, fetched);
+        fetched = after;
+        after = scout.next(work, schedule);
+        Tile& slabs = tiles().wait_until_free(tile);
+        first_half.widen_into(slabs);
+
+        second_half.wait();
+        if (fetched.exists()) first_half.fetch(cache, fetched);
+        if constexpr (kPrefetches) after.prefetch(cache);
+        second_half.widen_into(slabs);
+        tiles().fill_after_stores(tile);
+        if (key == item.first_key && !queries_first) load_queries(work, item, turn);
+      }
+    });
   }
 };
 

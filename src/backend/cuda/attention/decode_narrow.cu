@@ -201,13 +201,13 @@ __device__ __forceinline__ void attend(const DecodeWork& work, Shared<Entry>& sh
   });
 }
 
-template <class Entry>
+template <class Entry, DType kCache>
 __global__ void __launch_bounds__(kThreads, Entry::kResidentBlocks)
     narrow_decode_kernel(const __grid_constant__ DecodeWork work) {
   auto& shared = shared_memory<Shared<Entry>>();
   if (!shared.feed.open(work, kWarpgroup)) return;
   if (warpgroup_index() == 0) {
-    shared.feed.load(work);
+    shared.feed.template load<kCache>(work);
   } else {
     attend(work, shared);
   }
@@ -218,11 +218,13 @@ void decode(Queue& queue, const DecodeArgs& args) {
   // The device keeps 1 KiB for itself with each block.
   static_assert(Entry::kResidentBlocks * (sizeof(Shared<Entry>) + 1024) <= kMaxSharedBytes + 1024);
   const DecodeWork work(args, kHeads);
-  queue.launch("narrow attention decode", narrow_decode_kernel<Entry>,
-               {.grid = dim3(std::min(work.most_items(), Entry::kResidentBlocks * queue.sm_count())),
-                .block = kThreads,
-                .shared_bytes = sizeof(Shared<Entry>)},
-               work);
+  queue.launch(
+      "narrow attention decode",
+      args.cache.fp8 ? narrow_decode_kernel<Entry, DType::kFp8> : narrow_decode_kernel<Entry, DType::kBf16>,
+      {.grid = dim3(std::min(work.most_items(), Entry::kResidentBlocks * queue.sm_count())),
+       .block = kThreads,
+       .shared_bytes = sizeof(Shared<Entry>)},
+      work);
 }
 
 }  // namespace

@@ -121,6 +121,7 @@ __device__ __forceinline__ void mix(const DecodeWork& work, Shared& shared, int 
   });
 }
 
+template <DType kCache>
 __global__ void __launch_bounds__(kThreads, 1) wide_decode_kernel(const __grid_constant__ DecodeWork work) {
   auto& shared = shared_memory<Shared>();
   if (threadIdx.x == kWarpgroup) {
@@ -128,15 +129,17 @@ __global__ void __launch_bounds__(kThreads, 1) wide_decode_kernel(const __grid_c
   }
   if (!shared.feed.open(work, kMixers * kWarpgroup)) return;
 
+  // An FP8 tile passes through the loader's registers.
+  constexpr bool kFp8 = kCache == DType::kFp8;
   const int role = warpgroup_index();
   if (role == 0) {
-    shrink_registers<64>();
-    shared.feed.load(work);
+    shrink_registers<kFp8 ? 120 : 64>();
+    shared.feed.load<kCache>(work);
   } else if (role == 1) {
-    shrink_registers<96>();
+    shrink_registers<kFp8 ? 72 : 96>();
     score(work, shared);
   } else {
-    grow_registers<176>();
+    grow_registers<kFp8 ? 160 : 176>();
     mix(work, shared, role - 2);
   }
 }
@@ -145,7 +148,8 @@ __global__ void __launch_bounds__(kThreads, 1) wide_decode_kernel(const __grid_c
 
 void decode_latent_wide(Queue& queue, const DecodeArgs& args) {
   const DecodeWork work(args, kHeads);
-  queue.launch("wide attention decode", wide_decode_kernel,
+  queue.launch("wide attention decode",
+               args.cache.fp8 ? wide_decode_kernel<DType::kFp8> : wide_decode_kernel<DType::kBf16>,
                {.grid = dim3(std::min(work.most_items(), queue.sm_count())),
                 .block = kThreads,
                 .shared_bytes = sizeof(Shared)},

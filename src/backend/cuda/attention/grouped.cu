@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backend/cuda/attention/attention.h"
+#include "backend/cuda/attention/fp8_cache.cuh"
 #include "backend/cuda/attention/merge.cuh"
 #include "backend/cuda/attention/prefill.h"
 #include "backend/cuda/attention/rotary.cuh"
@@ -27,6 +28,19 @@ struct StoreArgs {
   const int32_t* first_pages;
 };
 
+// By the threads of one head, whose halves are one run or two.
+__device__ __forceinline__ void store_fp8_head(const Fp8Entry& entry, int first_channel, int size,
+                                               const Packet<kPairsPerThread>& lows,
+                                               const Packet<kPairsPerThread>& highs) {
+  const int lanes = blockDim.x;
+  const uint32_t present = ((1U << lanes) - 1) << threadIdx.y * lanes % kWarp;
+  uint32_t low_scale = scale_of_run(largest_magnitude(lows), lanes, present);
+  uint32_t high_scale = scale_of_run(largest_magnitude(highs), lanes, present);
+  if (size == kCacheGroup) low_scale = high_scale = max(low_scale, high_scale);
+  store_codes(entry, first_channel, lows, low_scale);
+  store_codes(entry, first_channel + size / 2, highs, high_scale);
+}
+
 // A block for each row. A thread takes the same four pairs of channels of every head that it visits.
 __global__ void __launch_bounds__(kThreads) store_kernel(const __grid_constant__ StoreArgs args) {
   using Channels = Packet<kPairsPerThread>;
@@ -41,7 +55,7 @@ __global__ void __launch_bounds__(kThreads) store_kernel(const __grid_constant__
   const int position = args.positions[row];
   const int first_page = args.first_pages[row];
   if (position < 0) return;
-  Bf16* entry = args.cache.entry(first_page, position);
+  const Cache::Place place = args.cache.find(first_page, position);
   turns.move_to(position);
 
   // Keys, then values, then queries.
@@ -50,7 +64,6 @@ __global__ void __launch_bounds__(kThreads) store_kernel(const __grid_constant__
     const bool is_query = index >= 2 * kv_heads;
     const int head = index - (is_key ? 0 : is_query ? 2 * kv_heads : kv_heads);
     Bf16* from = (is_key ? args.keys : is_query ? args.queries : args.values)[row] + head * size;
-    Bf16* to = is_query ? from : entry + (2 * head + (is_key ? 0 : 1)) * size;
     Channels lows = Channels::at(from + low);
     Channels highs = Channels::at(from + high);
     if (is_key || is_query) {
@@ -64,6 +77,13 @@ __global__ void __launch_bounds__(kThreads) store_kernel(const __grid_constant__
       lows = Channels::of(turned[0]);
       highs = Channels::of(turned[1]);
     }
+    const int offset = is_key ? 0 : size;  // in the head's entry
+    if (args.cache.fp8 && !is_query) {
+      store_fp8_head(args.cache.fp8_entry(place, head, 2 * size / kCacheGroup), offset + low, size, lows,
+                     highs);
+      continue;
+    }
+    Bf16* to = is_query ? from : args.cache.bf16_token(place) + 2 * head * size + offset;
     Channels::at(to + low) = lows;
     Channels::at(to + high) = highs;
   }
@@ -124,9 +144,18 @@ void grouped_attention(Queue& queue, const GroupedAttentionArgs& args) {
                  partials, out);
   }
 
-  for (const Pass& pass : plan_passes(layout.host_segments, std::numeric_limits<int>::max())) {
-    prefill_grouped(queue, {.queries = queries, .out = out, .heads = shape.heads, .scale = scale}, shape,
-                    cache, pass);
+  const PrefillArgs prefill = {.queries = queries, .out = out, .heads = shape.heads, .scale = scale};
+  if (!cache.fp8) {
+    for (const Pass& pass : plan_passes(layout.host_segments, std::numeric_limits<int>::max())) {
+      prefill_grouped(queue, prefill, shape, cache, pass);
+    }
+  } else if (!layout.host_segments.empty()) {
+    // Widening in the prefill kernel would repeat for every head and block of rows, and slow it by a quarter.
+    const Window window = Window::in(args.scratch, window_of(shape), layout, args.out.rows);
+    for (const Pass& pass : plan_passes(layout.host_segments, window.slots)) {
+      gather(queue, cache, shape.kv_heads, pass, window);
+      prefill_grouped(queue, prefill, shape, window, pass);
+    }
   }
 }
 

@@ -35,26 +35,16 @@ void attend_generated(Queue& queue, const LatentAttentionArgs& args, const Devic
 
 void attend_prompts(Queue& queue, const LatentAttentionArgs& args, const DeviceLatent& weights) {
   const LatentShape& shape = weights.shape;
-  const size_t window_offset = carried_bytes(shape, args.out.rows - args.layout.generated_rows);
-  require_scratch(args.scratch, window_offset + kPrefillKeys * slot_bytes(shape));
-  const int slots = slots_within(args.scratch.size() - window_offset, shape);
-  const int expanded_width = shape.up_projection().rows;
-  const Matrix entries = {args.scratch.data() + window_offset, DType::kBf16, slots, kEntryWidth, kEntryWidth};
-  const Matrix expanded = {entries.row(slots), DType::kBf16, slots, expanded_width, expanded_width};
-
-  const LatentWindow window = {.entries = Rows::of(entries),
-                               .expanded = Rows::of(expanded),
-                               .carried = reinterpret_cast<Carried*>(args.scratch.data()),
-                               .first_prompt_row = args.layout.generated_rows};
+  const Window window = Window::in(args.scratch, window_of(shape), args.layout, args.out.rows);
   const PrefillArgs prefill = {.queries = Rows::of(args.queries),
                                .out = Rows::of(args.out),
                                .heads = shape.heads,
                                .scale = base2_scale(args.softmax_scale)};
-  for (const Pass& pass : plan_passes(args.layout.host_segments, slots)) {
-    gather_latents(queue, Cache::of(args.cache, args.layout, kEntryWidth), pass, window.entries);
-    linear(queue, {.input = {.values = entries.slice_rows(0, pass.slots).slice_cols(0, LatentShape::kLatent)},
+  for (const Pass& pass : plan_passes(args.layout.host_segments, window.slots)) {
+    gather(queue, Cache::of(args.cache, args.layout, kEntryWidth), 1, pass, window);
+    linear(queue, {.input = {.values = window.entries.matrix(pass.slots, LatentShape::kLatent)},
                    .weight = weights.up_projection.get(),
-                   .out = expanded.slice_rows(0, pass.slots)});
+                   .out = window.expanded.matrix(pass.slots, shape.up_projection().rows)});
     prefill_latent(queue, prefill, window, pass);
   }
 }

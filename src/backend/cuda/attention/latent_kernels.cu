@@ -3,6 +3,7 @@
 
 #include "backend/cuda/attention/latent_kernels.h"
 
+#include "backend/cuda/attention/fp8_cache.cuh"
 #include "backend/cuda/attention/merge.cuh"
 #include "backend/cuda/attention/rotary.cuh"
 #include "backend/cuda/attention/up_projection.cuh"
@@ -13,6 +14,7 @@ namespace {
 
 constexpr int kLatent = LatentShape::kLatent;
 constexpr int kEntryWidth = LatentShape::cache_width();
+constexpr int kEntryRuns = kEntryWidth / kCacheGroup;
 constexpr int kQueryWidth = LatentShape::kUnrotated + LatentShape::kRotary;
 constexpr int kLatentPerLane = kLatent / kWarp;
 constexpr int kRotaryChunks = LatentShape::kRotary / kChunkWidth;
@@ -90,7 +92,7 @@ __device__ __forceinline__ void store_entry(const PrepareArgs& args, int row) {
   const Channels latent = Channels::at(args.latents[row] + first_channel);
   const Chunk key = Chunk::at(args.latents[row] + kLatent + rotate.offset());
   if (position < 0) return;
-  Bf16* entry = args.cache.entry(first_page, position);
+  const Cache::Place place = args.cache.find(first_page, position);
 
   float squares = 0;
 #pragma unroll
@@ -101,8 +103,20 @@ __device__ __forceinline__ void store_entry(const PrepareArgs& args, int row) {
 #pragma unroll
   for (int c = 0; c < kLatentPerLane; ++c) values[c] *= latent[c] * inverse_rms;
   rotate.move_to(position);
-  Channels::at(entry + first_channel) = Channels::of(values);
-  if (lane_index() < kRotaryChunks) Chunk::at(entry + kLatent + rotate.offset()) = rotate(key);
+  const Channels normalized = Channels::of(values);
+  const Chunk rotated = rotate(key);
+  const bool holds_key = lane_index() < kRotaryChunks;
+  if (args.cache.fp8) {
+    const Fp8Entry entry = args.cache.fp8_entry(place, 0, kEntryRuns);
+    const uint32_t scale = scale_of_run(largest_magnitude(normalized), kCacheGroup / kLatentPerLane);
+    const uint32_t key_scale = scale_of_run(largest_magnitude(rotated), kRotaryChunks);
+    store_codes(entry, first_channel, normalized, scale);
+    if (holds_key) store_codes(entry, kLatent + rotate.offset(), rotated, key_scale);
+  } else {
+    Bf16* entry = args.cache.bf16_token(place);
+    Channels::at(entry + first_channel) = normalized;
+    if (holds_key) Chunk::at(entry + kLatent + rotate.offset()) = rotated;
+  }
 
   if (row < args.generated_rows) return;
   constexpr int kHeadsPerLoad = kWarp / kRotaryChunks;
@@ -226,22 +240,6 @@ __global__ void __launch_bounds__(kProjectThreads, 1)
   }
 }
 
-// A thread for each chunk.
-constexpr int kEntryChunks = kEntryWidth / kChunkWidth;
-constexpr int kGatherSlots = 4;
-
-__global__ void __launch_bounds__(kEntryChunks* kGatherSlots)
-    gather_kernel(const Cache cache, const __grid_constant__ Pass pass, const Rows slots) {
-  let_next_kernel_start();
-  const int slot = blockIdx.x * kGatherSlots + threadIdx.y;
-  const int channel = threadIdx.x * kChunkWidth;
-  const Piece& piece = pass.find<&Piece::first_slot>(slot);
-  wait_for_earlier_kernels();
-  if (slot >= pass.slots) return;
-  Bf16* entry = cache.entry(piece.segment.first_page, piece.first_key + slot - piece.first_slot);
-  Chunk::at(slots[slot] + channel) = Chunk::at(entry + channel);
-}
-
 }  // namespace
 
 void prepare_latent(Queue& queue, const LatentAttentionArgs& args, const TiledWeights& weights,
@@ -275,12 +273,6 @@ void project_latent(Queue& queue, const DecodeRows& rows, const Partials& partia
                 .block = kProjectThreads,
                 .shared_bytes = sizeof(ProjectShared)},
                rows, partials, weights, out);
-}
-
-void gather_latents(Queue& queue, const Cache& cache, const Pass& pass, Rows slots) {
-  queue.launch("latent attention gather", gather_kernel,
-               {.grid = dim3(ceil_div(pass.slots, kGatherSlots)), .block = dim3(kEntryChunks, kGatherSlots)},
-               cache, pass, slots);
 }
 
 }  // namespace baleen::cuda::attention

@@ -3,7 +3,6 @@
 // The kernels that latent attention runs around decode.h and prefill.h.
 
 #include "backend/cuda/attention/decode.h"
-#include "backend/cuda/attention/passes.h"
 #include "backend/cuda/products/weights.h"
 
 namespace baleen::cuda::attention {
@@ -17,8 +16,5 @@ void prepare_latent(Queue& queue, const LatentAttentionArgs& args, const TiledWe
 // Merges the splits of `rows`, and multiplies them by the value rows of kv_b_proj. `out` is the whole step's.
 void project_latent(Queue& queue, const DecodeRows& rows, const Partials& partials,
                     const TiledWeights& weights, Rows out);
-
-// Copies the cache entries of a pass to its slots.
-void gather_latents(Queue& queue, const Cache& cache, const Pass& pass, Rows slots);
 
 }  // namespace baleen::cuda::attention

@@ -19,6 +19,7 @@ struct Piece {
   int32_t first_block = 0;  // blocks of rows in the pieces before
 
   constexpr int blocks() const { return ceil_div(segment.rows, kPrefillRows); }
+  constexpr int slot_of(int position) const { return first_slot + position - first_key; }
 };
 
 // Small enough to travel as a kernel's parameter.

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <type_traits>
 
 #include "backend/cuda/attention/slabs.cuh"
 #include "backend/cuda/attention/softmax.cuh"
@@ -32,37 +33,41 @@ struct Token {
   const Bf16* value = nullptr;
 };
 
-struct WindowSource {
+struct LatentSource {
   static constexpr int kSharedKeySlabs = LatentShape::kRotary / kSlabWidth;
   static constexpr int kKeySlabs = LatentShape::kUnrotated / kSlabWidth + kSharedKeySlabs;
   static constexpr int kValueSlabs = LatentShape::kValue / kSlabWidth;
   static constexpr bool kCarries = true;
 
-  LatentWindow window;
+  Window keys;
 
   __device__ __forceinline__ Token locate(const Piece& piece, int head, int position) const {
-    const int slot = piece.first_slot + position - piece.first_key;
-    const Bf16* key = window.expanded[slot] + head * (LatentShape::kUnrotated + LatentShape::kValue);
-    return {key, window.entries[slot] + LatentShape::kLatent, key + LatentShape::kUnrotated};
-  }
-  __device__ __forceinline__ Carried& carried(int row, int head, int heads) const {
-    const int64_t index = static_cast<int64_t>(row - window.first_prompt_row) * heads + head;
-    return window.carried[index * Carried::kPerHead + lane_index() % Carried::kPerHead];
+    const int slot = piece.slot_of(position);
+    const Bf16* key = keys.expanded[slot] + head * (LatentShape::kUnrotated + LatentShape::kValue);
+    return {key, keys.entries[slot] + LatentShape::kLatent, key + LatentShape::kUnrotated};
   }
 };
 
-template <int kHeadSize>
-struct CacheSource {
+__device__ __forceinline__ const Bf16* entries_at(const Window& window, const Piece& piece, int position) {
+  return window.entries[piece.slot_of(position)];
+}
+__device__ __forceinline__ const Bf16* entries_at(const Cache& cache, const Piece& piece, int position) {
+  return cache.bf16_token(cache.find(piece.segment.first_page, position));
+}
+
+// `Keys` is a Window or a BF16 Cache.
+template <int kHeadSize, class Keys>
+struct GroupedSource {
   static constexpr int kSharedKeySlabs = 0;
   static constexpr int kKeySlabs = kHeadSize / kSlabWidth;
   static constexpr int kValueSlabs = kKeySlabs;
-  static constexpr bool kCarries = false;
+  static constexpr bool kCarries = std::is_same_v<Keys, Window>;
 
-  Cache cache;
+  Keys keys;
   int group;  // query heads for each key head
 
   __device__ __forceinline__ Token locate(const Piece& piece, int head, int position) const {
-    const Bf16* key = cache.entry(piece.segment.first_page, position) + head / group * 2 * kHeadSize;
+    const Bf16* key = entries_at(keys, piece, position) + head / group * 2 * kHeadSize;
     return {key, nullptr, key + kHeadSize};
   }
 };
@@ -136,13 +141,18 @@ __device__ __forceinline__ void load(const PrefillArgs& args, const Source& sour
 // The place among a thread's sums of the i-th one of a row.
 constexpr int sum_of_row(int half, int i) { return 4 * (i / 2) + 2 * half + i % 2; }
 
+__device__ __forceinline__ Carried& carried(const Window& window, int row, int head, int heads) {
+  const int64_t index = static_cast<int64_t>(row - window.first_prompt_row) * heads + head;
+  return window.carried[index * Carried::kPerHead + lane_index() % Carried::kPerHead];
+}
+
 template <int kCount>
-__device__ __forceinline__ void resume(const PrefillArgs& args, const WindowSource& source, const Work& work,
+__device__ __forceinline__ void resume(const PrefillArgs& args, const Window& window, const Work& work,
                                        RunningSoftmax& softmax, float (&sums)[kCount]) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     if (row_of_half(half) >= work.rows) continue;
-    const Carried state = source.carried(work.first_row + row_of_half(half), work.head, args.heads);
+    const Carried state = carried(window, work.first_row + row_of_half(half), work.head, args.heads);
 #pragma unroll
     for (int i = 0; i < kCount / 2; ++i) sums[sum_of_row(half, i)] = state.sums[i];
     softmax.largest[half] = state.largest;
@@ -166,7 +176,7 @@ __device__ __forceinline__ void finish(const PrefillArgs& args, const Source& so
       Carried state = {.largest = softmax.largest[half], .lane_total = softmax.lane_total[half]};
 #pragma unroll
       for (int i = 0; i < kCount / 2; ++i) state.sums[i] = sums[sum_of_row(half, i)];
-      source.carried(work.first_row + offset, work.head, args.heads) = state;
+      carried(source.keys, work.first_row + offset, work.head, args.heads) = state;
     }
   }
 }
@@ -224,7 +234,7 @@ __device__ __forceinline__ void attend(const PrefillArgs& args, const Source& so
   };
 
   if constexpr (Source::kCarries) {
-    if (work.piece.first_key > 0) resume(args, source, work, softmax, sums);
+    if (work.piece.first_key > 0) resume(args, source.keys, work, softmax, sums);
   }
   shared.queries().wait_until_filled(work.turn);
   start_scoring(0);
@@ -301,20 +311,31 @@ void prefill(Queue& queue, const PrefillArgs& args, const Source& source, const 
                heads_per_block);
 }
 
+template <class Keys>
+void prefill_groups(Queue& queue, const PrefillArgs& args, const GroupedShape& shape, const Keys& keys,
+                    const Pass& pass) {
+  const int group = shape.heads / shape.kv_heads;
+  if (shape.head_size == 64) {
+    prefill(queue, args, GroupedSource<64, Keys>{keys, group}, pass);
+  } else {
+    prefill(queue, args, GroupedSource<128, Keys>{keys, group}, pass);
+  }
+}
+
 }  // namespace
 
-void prefill_latent(Queue& queue, const PrefillArgs& args, const LatentWindow& window, const Pass& pass) {
-  prefill(queue, args, WindowSource{window}, pass);
+void prefill_latent(Queue& queue, const PrefillArgs& args, const Window& window, const Pass& pass) {
+  prefill(queue, args, LatentSource{window}, pass);
+}
+
+void prefill_grouped(Queue& queue, const PrefillArgs& args, const GroupedShape& shape, const Window& window,
+                     const Pass& pass) {
+  prefill_groups(queue, args, shape, window, pass);
 }
 
 void prefill_grouped(Queue& queue, const PrefillArgs& args, const GroupedShape& shape, const Cache& cache,
                      const Pass& pass) {
-  const int group = shape.heads / shape.kv_heads;
-  if (shape.head_size == 64) {
-    prefill(queue, args, CacheSource<64>{cache, group}, pass);
-  } else {
-    prefill(queue, args, CacheSource<128>{cache, group}, pass);
-  }
+  prefill_groups(queue, args, shape, cache, pass);
 }
 
 }  // namespace baleen::cuda::attention

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/attention/passes.h"
 #include "backend/cuda/attention/views.h"
+#include "backend/cuda/attention/window.h"
 #include "backend/cuda/runtime/queue.h"
 
 namespace baleen::cuda::attention {
@@ -15,17 +16,12 @@ struct PrefillArgs {
   float scale = 0.0F;  // from base2_scale
 };
 
-// The keys of a pass in the expanded form.
-struct LatentWindow {
-  Rows entries;                // [slots, 576], copied from the cache
-  Rows expanded;               // [slots, heads * 256]: for each head, the unrotated key and then the value
-  Carried* carried = nullptr;  // [prompt rows, heads, Carried::kPerHead]
-  int first_prompt_row = 0;
-};
+// These read a window that holds the pass: expanded latents, or grouped entries.
+void prefill_latent(Queue& queue, const PrefillArgs& args, const Window& window, const Pass& pass);
+void prefill_grouped(Queue& queue, const PrefillArgs& args, const GroupedShape& shape, const Window& window,
+                     const Pass& pass);
 
-void prefill_latent(Queue& queue, const PrefillArgs& args, const LatentWindow& window, const Pass& pass);
-
-// Reads the cache itself, so every piece is a whole segment.
+// Reads a BF16 cache itself, so every piece is a whole segment.
 void prefill_grouped(Queue& queue, const PrefillArgs& args, const GroupedShape& shape, const Cache& cache,
                      const Pass& pass);
 

@@ -184,6 +184,10 @@ struct Ring {
   __device__ __forceinline__ void fill_after_copies(uint32_t use) const {
     filled[stage(use)].arrive_after_copies();
   }
+  __device__ __forceinline__ void fill_after_stores(uint32_t use) const {
+    fence_async_proxy();
+    filled[stage(use)].arrive();
+  }
   __device__ __forceinline__ Contents& wait_until_filled(uint32_t use) const {
     filled[stage(use)].wait(parity(use));
     return buffers[stage(use)];

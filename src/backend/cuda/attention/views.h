@@ -17,6 +17,7 @@ struct Rows {
   int stride = 0;
 
   static Rows of(const Matrix& matrix) { return {static_cast<Bf16*>(matrix.data), matrix.stride}; }
+  Matrix matrix(int rows, int cols) const { return {data, DType::kBf16, rows, cols, stride}; }
   constexpr Bf16* operator[](int64_t row) const { return data + row * stride; }
 };
 
@@ -41,21 +42,63 @@ struct Divisor {
   }
 };
 
-// A page holds its tokens' entries one after another. A latent entry is the latent and then the rotated key.
-// A grouped entry is, for each key head, its key and then its value.
+struct Fp8Entry {
+  uint8_t* first_run = nullptr;  // of kCacheGroup codes
+  int run_stride = 0;
+  uint8_t* scales = nullptr;  // e8m0, one for each run
+
+  constexpr uint8_t* run(int index) const { return first_run + static_cast<int64_t>(index) * run_stride; }
+  constexpr uint8_t* code(int channel) const { return run(channel / kCacheGroup) + channel % kCacheGroup; }
+};
+
+// A latent entry is the latent and then the rotated key. A grouped entry is a key head's key and then its
+// value.
+//
+// A BF16 page holds its tokens one after another, each with the entries of all key heads. An FP8 page holds
+// the first run of codes of all its tokens, then the second, and so on, so that a warp which takes one run of
+// eight tokens reads whole cache lines. The scales come last, by key head and then by token.
 struct Cache {
-  Rows entries;
+  struct Place {
+    PageId page;
+    int offset;
+  };
+
+  std::byte* data = nullptr;
   const PageId* pages = nullptr;
   Divisor page_size{1};
+  int width = 0;  // of a token
+  int page_bytes = 0;
+  bool fp8 = false;
 
   static Cache of(const PagedCache& pool, const RowLayout& layout, int width) {
-    require(!pool.fp8, "CUDA has no kernels for an FP8 cache");
-    return {{static_cast<Bf16*>(pool.data), width}, layout.pages, Divisor(pool.page_size)};
+    const size_t token_bytes = cache_token_bytes(pool.fp8 ? DType::kFp8 : DType::kBf16, width);
+    return {static_cast<std::byte*>(pool.data),
+            layout.pages,
+            Divisor(pool.page_size),
+            width,
+            static_cast<int>(token_bytes * pool.page_size),
+            pool.fp8};
   }
-  constexpr Bf16* entry(int first_page, int position) const {
+
+  constexpr Place find(int first_page, int position) const {
     const auto [index, offset] = page_size.divide(position);
-    return entries[static_cast<int64_t>(pages[first_page + index]) * page_size.value + offset];
+    return {pages[first_page + index], offset};
   }
+  constexpr std::byte* start_of(PageId page) const { return data + static_cast<int64_t>(page) * page_bytes; }
+
+#ifdef __CUDACC__
+  __device__ __forceinline__ Bf16* bf16_token(Place place) const {
+    return reinterpret_cast<Bf16*>(start_of(place.page)) + place.offset * width;
+  }
+  // An entry has 2, 4 or 9 runs. The nine scales of a latent are padded to 16 bytes.
+  __device__ __forceinline__ Fp8Entry fp8_entry(Place place, int kv_head, int runs) const {
+    auto* page = reinterpret_cast<uint8_t*>(start_of(place.page));
+    const int entry = kv_head * page_size.value + place.offset;
+    return {.first_run = page + (kv_head * runs * page_size.value + place.offset) * kCacheGroup,
+            .run_stride = page_size.value * kCacheGroup,
+            .scales = page + page_size.value * width + entry * (runs <= 4 ? runs : 16)};
+  }
+#endif
 };
 
 // The kernels take exponentials in base 2, and scale a score only after finding the largest.

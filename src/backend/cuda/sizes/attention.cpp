@@ -48,17 +48,24 @@ size_t decode_bytes(const LatentShape& shape, int generated_rows) {
   return absorbed_bytes(shape, generated_rows) + partials_of(shape).bytes(generated_rows);
 }
 
-size_t carried_bytes(const LatentShape& shape, int prompt_rows) {
-  return round_up(sizeof(Carried) * prompt_rows * shape.heads * Carried::kPerHead, kAlignment);
+WindowShape window_of(const LatentShape& shape) {
+  return {shape.heads, kEntryWidth, shape.up_projection().rows};
+}
+WindowShape window_of(const GroupedShape& shape) { return {shape.heads, shape.cache_width()}; }
+
+size_t WindowShape::carried_bytes(int prompt_rows) const {
+  return round_up(sizeof(Carried) * prompt_rows * heads * Carried::kPerHead, kAlignment);
 }
 
-size_t slot_bytes(const LatentShape& shape) {
-  return sizeof(Bf16) * (kEntryWidth + shape.up_projection().rows);
-}
-
-int slots_within(size_t bytes, const LatentShape& shape) {
-  const auto slots = static_cast<int>(std::min<size_t>(bytes / slot_bytes(shape), kMostSlots));
+int WindowShape::slots_within(size_t bytes) const {
+  const auto slots = static_cast<int>(std::min<size_t>(bytes / slot_bytes(), kMostSlots));
   return slots / kPrefillKeys * kPrefillKeys;
+}
+
+size_t WindowShape::bytes(const StepLimits& limits) const {
+  if (limits.segments == 0) return 0;
+  const int wanted = std::min(round_up(2 * limits.rows, kPrefillKeys), slots_within(kMostWindowBytes));
+  return carried_bytes(limits.rows) + std::max(wanted, kFewestSlots) * slot_bytes();
 }
 
 }  // namespace attention
@@ -68,15 +75,12 @@ size_t packed_bytes(const LatentShape& shape) { return packed_bytes(shape.up_pro
 size_t attention_scratch_bytes(const LatentShape& shape, const StepLimits& limits) {
   using namespace attention;
   require_supported(shape);
-  const size_t generated = decode_bytes(shape, limits.generated_rows);
-  if (limits.segments == 0) return generated;
-  const int slots = std::clamp(round_up(2 * limits.rows, kPrefillKeys), kFewestSlots,
-                               slots_within(kMostWindowBytes, shape));
-  return std::max(generated, carried_bytes(shape, limits.rows) + slots * slot_bytes(shape));
+  return std::max(decode_bytes(shape, limits.generated_rows), window_of(shape).bytes(limits));
 }
 
 size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits) {
-  return attention::partials_of(shape).bytes(limits.generated_rows);
+  using namespace attention;
+  return std::max(partials_of(shape).bytes(limits.generated_rows), window_of(shape).bytes(limits));
 }
 
 }  // namespace baleen::cuda

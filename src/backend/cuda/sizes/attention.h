@@ -57,20 +57,31 @@ struct alignas(16) Carried {
   float lane_total;
 };
 
+// For prompt rows the scratch holds the carried state and then a window, which has a slot for each key: its
+// cache entries in BF16, and what they are expanded to.
+struct WindowShape {
+  int heads = 0;
+  int entry_width = 0;
+  int expanded_width = 0;
+
+  size_t carried_bytes(int prompt_rows) const;
+  size_t slot_bytes() const { return sizeof(Bf16) * (entry_width + expanded_width); }
+  int slots_within(size_t bytes) const;  // whole tiles
+  size_t bytes(const StepLimits& limits) const;
+};
+
 void require_supported(const LatentShape& shape);
 bool is_wide(const LatentShape& shape);  // which kernel decodes it
 
 PartialsShape partials_of(const LatentShape& shape);
 PartialsShape partials_of(const GroupedShape& shape);
 
+WindowShape window_of(const LatentShape& shape);
+WindowShape window_of(const GroupedShape& shape);  // only an FP8 cache goes through it
+
 // For generated rows, latent attention's scratch holds the absorbed queries and then the partial results.
 size_t absorbed_bytes(const LatentShape& shape, int generated_rows);
 size_t decode_bytes(const LatentShape& shape, int generated_rows);
-
-// For prompt rows it holds the carried state and then a window, which has a slot for each key.
-size_t carried_bytes(const LatentShape& shape, int prompt_rows);
-size_t slot_bytes(const LatentShape& shape);
-int slots_within(size_t bytes, const LatentShape& shape);  // whole tiles
 
 }  // namespace attention
 }  // namespace baleen::cuda
