@@ -9,21 +9,19 @@ namespace {
 struct AttentionCost {
   double prompt_flops;
   double generated_flops;
-  double cache_bytes;
+  int cache_width;  // in one layer
 };
 
 AttentionCost attention_cost(const ModelConfig& config) {
   const double multiply_adds = 2.0 * config.layers;
-  const double bytes = static_cast<double>(size_of(DType::kBf16)) * config.layers;
   if (const auto* latent = std::get_if<LatentConfig>(&config.attention)) {
     using Shape = LatentShape;
     return {multiply_adds * latent->heads * (Shape::kUnrotated + Shape::kRotary + Shape::kValue),
-            multiply_adds * latent->heads * (Shape::cache_width() + Shape::kLatent),
-            bytes * Shape::cache_width()};
+            multiply_adds * latent->heads * (Shape::cache_width() + Shape::kLatent), Shape::cache_width()};
   }
   const auto& grouped = std::get<GroupedConfig>(config.attention);
   const double flops = multiply_adds * grouped.heads * 2 * grouped.head_size;
-  return {flops, flops, bytes * 2 * grouped.kv_heads * grouped.head_size};
+  return {flops, flops, 2 * grouped.kv_heads * grouped.head_size};
 }
 
 // Routed experts are numbered tensors or one stack.
@@ -37,11 +35,11 @@ Cost product_cost(const ModelConfig& config, double rows, double logit_rows, dou
     const double flops = 2 * products * weight.rows * weight.cols;
     cost.bytes += copies_read * static_cast<double>(weight.bytes());
     cost.flops += flops;
-    cost.fp8_flops += weight.scaled() ? flops : 0;
+    cost.fp8_flops += bits_of(weight.dtype) == 8 ? flops : 0;
   };
   const TensorRole head = config.tied_embeddings ? TensorRole::kEmbedding : TensorRole::kHead;
   for (const TensorSpec& tensor : tensor_table(config)) {
-    if (tensor.draft || tensor.shape.size() < 2 || tensor.role == TensorRole::kScales) continue;
+    if (tensor.draft || tensor.shape.size() < 2) continue;
     if (tensor.role == head) {
       add(tensor.matrix(), 1, logit_rows);
     } else if (is_routed(tensor)) {
@@ -62,11 +60,12 @@ Cost prefill_cost(const ModelConfig& config, int tokens, double distinct_experts
   return cost;
 }
 
-Cost decode_cost(const ModelConfig& config, int batch, double context, double distinct_experts) {
+Cost decode_cost(const ModelConfig& config, DType cache, int batch, double context, double distinct_experts) {
   Cost cost = product_cost(config, batch, batch, distinct_experts);
   const AttentionCost attention = attention_cost(config);
   cost.flops += attention.generated_flops * batch * context;
-  cost.bytes += attention.cache_bytes * batch * context;
+  cost.bytes +=
+      static_cast<double>(cache_token_bytes(cache, attention.cache_width)) * config.layers * batch * context;
   return cost;
 }
 

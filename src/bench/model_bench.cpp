@@ -107,8 +107,12 @@ class Bench {
       step_times.push_back(seconds_between(times[at], times[at + steps]) / steps);
     }
     const double context = prompt_tokens + (first_timed + last_timed) / 2.0;
-    return {"decode",           batch,          batch,
-            median(step_times), experts.mean(), decode_cost(config_, batch, context, experts.mean())};
+    return {"decode",
+            batch,
+            batch,
+            median(step_times),
+            experts.mean(),
+            decode_cost(config_, engine_.plan().steps.cache_dtype, batch, context, experts.mean())};
   }
 
  private:
@@ -155,7 +159,7 @@ size_t peak_resident_bytes() {
 }  // namespace
 
 double ModelBenchResult::bound_seconds(const BenchCase& of) const {
-  return std::max(of.cost.read_seconds(ceilings), of.cost.compute_seconds(ceilings, fp8_activations));
+  return std::max(of.cost.read_seconds(ceilings), of.cost.compute_seconds(ceilings, activations));
 }
 
 ModelBenchResult bench_model(Backend& backend, const ModelConfig& config, const Plan& plan,
@@ -167,7 +171,7 @@ ModelBenchResult bench_model(Backend& backend, const ModelConfig& config, const 
   check(options, plan, prefill_tokens, steps);
 
   ModelBenchResult result{.device = backend.traits(),
-                          .fp8_activations = plan.steps.fp8_activations,
+                          .activations = plan.steps.activations,
                           .layers = config.layers,
                           .experts = config.moe ? config.moe->rule.experts : 0,
                           .ceilings = backend.measure_ceilings(),

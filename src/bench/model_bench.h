@@ -30,7 +30,7 @@ struct BenchCase {
 struct ModelBenchResult {
   DeviceTraits device;
   std::string numerics;
-  bool fp8_activations = false;
+  DType activations = DType::kBf16;
   int layers = 0;
   int experts = 0;
   Ceilings ceilings;

@@ -57,7 +57,6 @@ void refuse_unsupported_features(const Fields& fields) {
   for (const std::string_view key : {"attention_bias", "mlp_bias"}) {
     if (fields.flag(key, false)) fields.refuse(key, "projections with biases are not supported");
   }
-  fields.choice("hidden_act", {"silu", "swish"}, "silu");
   if (fields.has("sliding_window") && fields.flag("use_sliding_window", true)) {
     fields.refuse("sliding_window", "only full attention is supported");
   }
@@ -65,9 +64,8 @@ void refuse_unsupported_features(const Fields& fields) {
     if (type != "full_attention") fields.refuse("layer_types", "only full attention is supported");
   }
   if (!fields.flag("is_causal", true)) fields.refuse("is_causal", "only causal attention is supported");
-  for (const std::string_view key :
-       {"index_topk", "attn_logit_softcapping", "final_logit_softcapping", "clip_qkv", "swiglu_limit",
-        "llama_4_scaling", "compression_config", "quantization", "expert_dtype"}) {
+  for (const std::string_view key : {"index_topk", "attn_logit_softcapping", "final_logit_softcapping",
+                                     "clip_qkv", "llama_4_scaling", "compression_config", "quantization"}) {
     if (fields.has(key)) fields.refuse(key, "models with this setting are not supported");
   }
 }
@@ -78,21 +76,15 @@ DType read_dtype(const Fields& fields) {
   return name == "bfloat16" ? DType::kBf16 : name == "float16" ? DType::kF16 : DType::kF32;
 }
 
-bool read_block_fp8(const Fields& fields, Architecture architecture) {
-  const std::optional<Fields> scheme = fields.object("quantization_config");
-  if (!scheme) return false;
-  scheme->choice("quant_method", {"fp8"});
-  scheme->choice("fmt", {"e4m3"}, "e4m3");
-  scheme->choice("activation_scheme", {"dynamic"}, "dynamic");
-  // ue8m0 says that the stored scales are powers of two. They are multiplied in like any others.
-  scheme->choice("scale_fmt", {"float", "ue8m0"}, "float");
-  if (scheme->integers("weight_block_size") != std::vector<int64_t>{kFp8Block, kFp8Block}) {
-    scheme->refuse("weight_block_size", "only FP8 in blocks of [128, 128] is supported");
-  }
-  if (architecture == Architecture::kGraniteMoe) {
-    fields.refuse("quantization_config", "Granite's stacked experts are not supported in FP8");
-  }
-  return true;
+Gating read_gating(const Fields& fields, bool deepseek) {
+  const auto limit = [&](std::string_view key) { return static_cast<float>(fields.number(key, 1e-3, 1e6)); };
+  const bool situ = fields.choice("hidden_act", {"silu", "swish", "situ"}, "silu") == "situ";
+  const bool clamped = fields.number("swiglu_limit", 0, 1e6, 0) > 0;
+  // Families give this key different meanings. DeepSeek's is that of V4.
+  if (clamped && (situ || !deepseek)) fields.refuse("swiglu_limit", "only DeepSeek's SiLU can be limited");
+  if (situ) return {Gating::Kind::kSitu, limit("activation_situ_beta"), limit("activation_situ_linear_beta")};
+  if (clamped) return {Gating::Kind::kClamped, limit("swiglu_limit"), limit("swiglu_limit")};
+  return {};
 }
 
 // A size that is some weight's input width.
@@ -211,6 +203,8 @@ void read_deepseek(const Fields& fields, ModelConfig& config) {
 
 void read_granite(const Fields& fields, ModelConfig& config) {
   fields.integer("shared_intermediate_size", 0, 0, 0);
+  if (config.formats.quantized())
+    fields.refuse("quantization_config", "Granite's stacked experts are not supported in a quantized form");
   read_grouped_attention(fields, config);
   config.moe = {.rule = read_expert_counts(fields, "num_local_experts"),
                 .expert_width = read_width(fields, "intermediate_size")};
@@ -241,7 +235,7 @@ ModelConfig read_config(const Fields& fields) {
       .architecture = family.architecture,
       .model_type = std::string(family.model_type),
       .dtype = read_dtype(fields),
-      .block_fp8 = read_block_fp8(fields, family.architecture),
+      .formats = read_formats(fields, read_dtype(fields)),
       .tied_embeddings = fields.flag("tie_word_embeddings", false),
       .vocabulary = fields.integer("vocab_size", kMaxTopLogprobs + 1, kMaxVocabulary),
       .hidden = read_width(fields, "hidden_size"),
@@ -251,6 +245,7 @@ ModelConfig read_config(const Fields& fields) {
       .norm_eps = static_cast<float>(fields.number("rms_norm_eps", 1e-30, 1, 1e-6)),
   };
   add_end_tokens(fields, config);
+  config.gating = read_gating(fields, config.model_type.starts_with("deepseek"));
   switch (config.architecture) {
     case Architecture::kDeepseekV2:
     case Architecture::kDeepseekV3:
@@ -284,6 +279,12 @@ ModelConfig parse_config(std::string_view json, std::string_view origin, std::st
   ModelConfig config = read_config(Fields(root, fmt::format("{} with its overrides", origin)));
   config.cut_layers = std::clamp(stored_layers - config.layers, 0, kMaxLayers);
   return config;
+}
+
+void impose_scheme(ModelConfig& config, Scheme scheme) {
+  require(config.architecture != Architecture::kGraniteMoe,
+          "--quantization {} is not supported for Granite's stacked experts", name_of(scheme));
+  config.formats = imposed(config.formats, scheme, config.moe.has_value());
 }
 
 void merge_generation_config(ModelConfig& config, std::string_view json, std::string_view origin) {

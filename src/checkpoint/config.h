@@ -8,7 +8,9 @@
 #include <variant>
 #include <vector>
 
+#include "checkpoint/quantization.h"
 #include "core/dtype.h"
+#include "core/gating.h"
 #include "core/ids.h"
 #include "core/routing_rule.h"
 
@@ -57,7 +59,7 @@ struct ModelConfig {
   Architecture architecture = Architecture::kLlama;
   std::string model_type;
   DType dtype = DType::kBf16;  // of unquantized weights, as the config declares it
-  bool block_fp8 = false;
+  WeightFormats formats;
   bool tied_embeddings = false;
 
   int vocabulary = 0;
@@ -71,6 +73,7 @@ struct ModelConfig {
   RotaryConfig rotary;
   float softmax_scale = 0;
 
+  Gating gating;         // of every MLP
   int dense_layers = 0;  // the first so many have a plain MLP, and the rest have `moe`
   int dense_width = 0;
   std::optional<MoeConfig> moe;
@@ -89,6 +92,9 @@ struct ModelConfig {
 // `overrides` is a JSON object whose keys replace the config's own, or is empty. `origin` names the file in
 // errors.
 ModelConfig parse_config(std::string_view json, std::string_view origin, std::string_view overrides = {});
+
+// For a checkpoint that does not declare its scheme, and for weights that are made up.
+void impose_scheme(ModelConfig& config, Scheme scheme);
 
 // Adds a generation_config.json's end tokens and sampling defaults to `config`. What it leaves out stays as
 // it was.

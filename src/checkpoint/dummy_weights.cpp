@@ -1,7 +1,8 @@
 // A matrix is made as bits, with no conversion: each 8 bytes come from one hash of their index, of which a
 // value keeps the sign, the mantissa and two bits of exponent. Added to the bits of the smallest magnitude,
 // these give a symmetric spread over four octaves in any dtype. Only its root mean square matters, because
-// every use of a weight sums many values.
+// every use of a weight sums many values. Integer and MXFP4 codes are the hash itself, and their scales set
+// the size.
 
 #include <algorithm>
 #include <bit>
@@ -9,8 +10,8 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "checkpoint/storage.h"
 #include "checkpoint/stores.h"
-#include "checkpoint/tensor_table.h"
 #include "core/error.h"
 #include "ops/attention.h"
 
@@ -35,7 +36,8 @@ float uniform(uint64_t key, uint64_t index) {
 
 class BitPattern {
  public:
-  BitPattern(DType dtype, float rms) {
+  BitPattern(DType dtype, float rms) : centred_(dtype == DType::kInt4 ? 0x8888888888888888 : 0) {
+    if (dtype > DType::kFp8) return;
     constexpr int kMantissaBits[] = {23, 7, 10, 3};
     const size_t bits = 8 * size_of(dtype);
     const uint64_t every_lane = ~uint64_t{0} / ((uint64_t{1} << bits) - 1);
@@ -55,16 +57,36 @@ class BitPattern {
   void fill(uint64_t first_counter, size_t words, std::byte* out) const {
     const uint64_t random = random_;
     const uint64_t smallest = smallest_;
+    const uint64_t centred = centred_;
     for (size_t i = 0; i < words; ++i) {
-      const uint64_t word = (mix64(first_counter + i) & random) + smallest;
+      uint64_t word = (mix64(first_counter + i) & random) + smallest;
+      word |= centred & ~(word << 1 | word << 2 | word << 3);
       std::memcpy(out + i * sizeof word, &word, sizeof word);
     }
   }
 
  private:
-  uint64_t random_;
-  uint64_t smallest_;
+  uint64_t random_ = ~uint64_t{0};
+  uint64_t smallest_ = 0;
+  uint64_t centred_;  // turns int4's -8, which has no opposite, into 0
 };
+
+float code_rms(DType dtype) {
+  if (dtype == DType::kFp8) return kRmsOverSmallest * from_fp8(kSmallestFp8Code);
+  return dtype == DType::kInt8 ? 73.9F : dtype == DType::kInt4 ? 4.18F : 2.93F;
+}
+
+// A scale that gives a quantized weight about this root mean square. `random` is in [-1, 1).
+float scale_for(DType dtype, bool power_of_two, float rms, float random) {
+  const float wanted = std::min(rms / code_rms(dtype), kLargestNibbleScale / 4);
+  if (power_of_two) {
+    // One of two, the second four times the first, in the proportion that has the right mean square.
+    const float low = from_e8m0(to_e8m0(wanted / 1.4F));
+    return (random + 1) / 2 < (wanted * wanted / (low * low) - 1) / 15 ? 4 * low : low;
+  }
+  const float scale = wanted * (0.97F + 0.4F * random);
+  return dtype == DType::kInt4 ? from_bf16(to_bf16(scale)) : scale;
+}
 
 // The root of the summed squares of a token's routing weights, roughly.
 float routing_gain(const RoutingRule& rule) {
@@ -87,8 +109,7 @@ class DummyStore final : public WeightStore {
 
   WeightSource open(const std::string& name) const override {
     const auto found = entries_.find(name);
-    require(found != entries_.end() && found->second.role != TensorRole::kScales,
-            "dummy weights: the model has no tensor \"{}\"", name);
+    require(found != entries_.end(), "dummy weights: the model has no tensor \"{}\"", name);
     const auto [shape, role] = found->second;
     uint64_t key = mix64(seed_);
     for (const unsigned char c : name) key = mix64(key + c);
@@ -163,7 +184,7 @@ class DummyStore final : public WeightStore {
             }};
   }
 
-  static WeightSource make_matrix(const WeightShape& shape, float rms, uint64_t key) {
+  WeightSource make_matrix(const WeightShape& shape, float rms, uint64_t key) const {
     const size_t row_words = shape.row_bytes() / sizeof(uint64_t);
     WeightSource source{.shape = shape,
                         .read_rows = [pattern = BitPattern(shape.dtype, rms), row_words, key](
@@ -172,12 +193,14 @@ class DummyStore final : public WeightStore {
                                        static_cast<std::byte*>(out));
                         }};
     if (shape.scaled()) {
-      const float scale = rms / (kRmsOverSmallest * from_fp8(kSmallestFp8Code));
-      source.read_scales = [scale, key, shape](int first_row, int rows, int first_col, int cols, float* out) {
+      const bool powers = storage_of(shape.dtype, config_.formats.naming).scales_dtype == "F8_E8M0" ||
+                          shape.dtype == DType::kMxfp4;
+      source.read_scales = [rms, key, shape, powers](int first_row, int rows, int first_col, int cols,
+                                                     float* out) {
         for (int r = first_row; r < first_row + rows; ++r) {
           for (int c = first_col; c < first_col + cols; ++c)
-            *out++ =
-                scale * (0.97F + 0.4F * uniform(~key, static_cast<uint64_t>(r) * shape.scale_cols() + c));
+            *out++ = scale_for(shape.dtype, powers, rms,
+                               uniform(~key, static_cast<uint64_t>(r) * shape.scale_cols() + c));
         }
       };
     }

@@ -32,9 +32,9 @@ StoredTensor read_entry(const std::string& name, const Fields& entry, uint64_t d
   tensor.offset = data_start + range[0];
   tensor.bytes = range[1] - range[0];
 
-  if (const std::optional<DType> dtype = dtype_named(tensor.dtype)) {
+  if (const int element = element_bytes(tensor.dtype)) {
     // Offsets are below 2^53, so a double is exact wherever it matters, and it cannot overflow here.
-    auto needed = static_cast<double>(size_of(*dtype));
+    auto needed = static_cast<double>(element);
     for (const int64_t size : tensor.shape) needed *= static_cast<double>(size);
     if (needed != static_cast<double>(tensor.bytes)) {
       entry.refuse("data_offsets", fmt::format("that is {} bytes, and {} {} takes {}", tensor.bytes,
@@ -75,6 +75,13 @@ std::optional<DType> dtype_named(std::string_view safetensors_name) {
   const auto* found = std::ranges::find(kDTypeNames, safetensors_name);
   if (found == std::end(kDTypeNames)) return std::nullopt;
   return static_cast<DType>(found - kDTypeNames);
+}
+
+int element_bytes(std::string_view safetensors_name) {
+  if (const std::optional<DType> dtype = dtype_named(safetensors_name))
+    return static_cast<int>(size_of(*dtype));
+  if (safetensors_name == "I8" || safetensors_name == "U8" || safetensors_name == "F8_E8M0") return 1;
+  return safetensors_name == "I32" ? 4 : safetensors_name == "I64" ? 8 : 0;
 }
 
 uint64_t parse_header_length(std::string_view opening, uint64_t file_bytes, std::string_view origin) {

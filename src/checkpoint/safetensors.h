@@ -28,8 +28,11 @@ struct StoredTensor {
   uint64_t bytes = 0;
 };
 
+// For the float types, FP8 among them.
 std::string_view safetensors_name(DType dtype);
 std::optional<DType> dtype_named(std::string_view safetensors_name);
+// 0 for a dtype that no model here has.
+int element_bytes(std::string_view safetensors_name);
 
 // The length of the JSON, from a file's first bytes (64 are enough) and its size.
 uint64_t parse_header_length(std::string_view opening, uint64_t file_bytes, std::string_view origin);

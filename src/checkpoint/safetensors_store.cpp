@@ -1,14 +1,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <unordered_map>
 
 #include "checkpoint/file.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/storage.h"
+#include "checkpoint/stored_weight.h"
 #include "checkpoint/stores.h"
-#include "checkpoint/tensor_table.h"
 #include "core/error.h"
 
 namespace baleen {
@@ -16,77 +16,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A value is NaN or infinite when these bits are all set, and adding the lowest of them then carries into the
-// sign's place. That tests a word of values at a time.
-bool all_finite(DType dtype, const std::byte* data, size_t bytes) {
-  constexpr uint64_t kMasks[] = {0x7F8000007F800000, 0x7F807F807F807F80, 0x7C007C007C007C00,
-                                 0x7F7F7F7F7F7F7F7F};
-  const uint64_t mask = kMasks[static_cast<size_t>(dtype)];
-  const uint64_t lowest = mask & ~(mask << 1);
-  uint64_t sums = 0;
-  uint64_t word = 0;
-  for (; bytes >= sizeof word; data += sizeof word, bytes -= sizeof word) {
-    std::memcpy(&word, data, sizeof word);
-    sums |= (word & mask) + lowest;
-  }
-  std::memcpy(&word, data, bytes);
-  sums |= (word & mask) + lowest;
-  return (sums & (mask + lowest)) == 0;
+constexpr std::string_view kCalledFor = "which config.json calls for";
+
+struct Tensor : LocatedTensor {
+  bool claimed = false;  // by a weight of the table
+};
+
+bool is_plain(const Tensor& tensor) {
+  const std::optional<DType> dtype = dtype_named(tensor.stored.dtype);
+  return dtype && !is_quantized(*dtype);
 }
 
-struct Tensor {
-  const File* file = nullptr;
-  StoredTensor stored;
-  // Set once the tensor has been found to be what the table expects.
-  std::optional<WeightShape> shape;
-  const Tensor* scales = nullptr;
-
-  [[noreturn]] void refuse(std::string_view reason) const {
-    fail("{}: tensor {} {}", file->path().string(), quoted_text(stored.name), reason);
-  }
-
-  void read(size_t start, size_t bytes, std::byte* out) const {
-    // Each piece is checked while it is still in the processor's cache.
-    constexpr size_t kPieceBytes = size_t{256} << 10;
-    for (size_t done = 0; done < bytes; done += kPieceBytes) {
-      const size_t count = std::min(kPieceBytes, bytes - done);
-      try {
-        file->read_at(stored.offset + start + done, out + done, count);
-      } catch (const Error& error) {
-        refuse(fmt::format("cannot be read: {}", error.what()));
-      }
-      if (!all_finite(shape->dtype, out + done, count))
-        refuse("holds a NaN or an infinity; the file is damaged");
-    }
-  }
-
-  void read_cols(int first_row, int rows, int first_col, int cols, void* out) const {
-    if (first_row < 0 || rows < 0 || rows > shape->rows - first_row) {
-      refuse(fmt::format("has {} rows, and {} from row {} were asked for", shape->rows, rows, first_row));
-    }
-    const size_t start = first_row * shape->row_bytes() + first_col * size_of(shape->dtype);
-    const size_t bytes = cols * size_of(shape->dtype);
-    auto* to = static_cast<std::byte*>(out);
-    if (cols == shape->cols) return read(start, rows * bytes, to);
-    for (int r = 0; r < rows; ++r) read(start + r * shape->row_bytes(), bytes, to + r * bytes);
-  }
-
-  WeightSource source() const {
-    WeightSource source{
-        .shape = *shape,
-        .read_rows = [this](int first_row, int rows,
-                            void* out) { read_cols(first_row, rows, 0, shape->cols, out); },
-        .read_cols = std::bind_front(&Tensor::read_cols, this),
-    };
-    if (scales != nullptr) {
-      source.read_scales = [this](int first_row, int rows, int first_col, int cols, float* out) {
-        std::ranges::copy(
-            read_as_floats(slice_cols(slice_rows(scales->source(), first_row, rows), first_col, cols)), out);
-      };
-    }
-    return source;
-  }
-};
+// A packed weight's third tensor says how many of its codes are real, and all of them must be.
+void check_sizes(const Tensor& tensor, const std::vector<int64_t>& expected) {
+  const std::string& dtype = tensor.stored.dtype;
+  if (dtype != "I32" && dtype != "I64")
+    tensor.refuse(fmt::format("has dtype {}, and must be I32 or I64", quoted_text(dtype)));
+  const size_t size = element_bytes(dtype);
+  std::vector<int64_t> sizes(expected.size());
+  for (size_t i = 0; i < sizes.size(); ++i)
+    tensor.read(i * size, size, reinterpret_cast<std::byte*>(&sizes[i]));
+  if (sizes != expected)
+    tensor.refuse(fmt::format("holds {}, and config.json calls for {}", sizes, expected));
+}
 
 // Weights that are packed together and so need one dtype: an MLP's three, or all routed experts of a layer.
 std::string_view packing_group(const TensorSpec& spec) {
@@ -97,6 +49,19 @@ std::string_view packing_group(const TensorSpec& spec) {
   const std::string_view module = std::string_view(spec.name).substr(0, spec.name.rfind('.'));
   const size_t experts = module.find(".experts.");
   return module.substr(0, experts != std::string_view::npos ? experts + 1 : module.rfind('.'));
+}
+
+[[noreturn]] void refuse_scheme(const Tensor& tensor, const TensorSpec& spec, const WeightFormats& formats) {
+  const std::string dtype = quoted_text(tensor.stored.dtype);
+  if (!spec.projection) {
+    tensor.refuse(fmt::format(
+        "has dtype {}; it must be BF16, F16 or F32, as only attention and MLP projections can be quantized",
+        dtype));
+  }
+  tensor.refuse(
+      fmt::format("has dtype {}, which belongs to no scheme that config.json's quantization_config "
+                  "declares ({}); supported: block FP8, W8A8 int8, MXFP4 and compressed-tensors int4",
+                  dtype, describe(formats)));
 }
 
 [[noreturn]] void refuse_folder_without_weights(const fs::path& folder) {
@@ -131,9 +96,8 @@ class SafetensorsStore final : public WeightStore {
   }
 
   WeightSource open(const std::string& name) const override {
-    const auto found = tensors_.find(name);
-    require(found != tensors_.end() && found->second.shape, "{}: the model has no tensor \"{}\"", origin_,
-            name);
+    const auto found = weights_.find(name);
+    require(found != weights_.end(), "{}: the model has no tensor \"{}\"", origin_, name);
     return found->second.source();
   }
 
@@ -146,7 +110,7 @@ class SafetensorsStore final : public WeightStore {
     for (StoredTensor& stored : parse_header(file.read_at(sizeof length, length), size, path.string())) {
       Tensor& tensor = tensors_[stored.name];
       if (tensor.file != nullptr) tensor.refuse("is also in " + path.string());
-      tensor = {.file = &file, .stored = std::move(stored)};
+      tensor = {{&file, std::move(stored)}};
     }
     return file;
   }
@@ -169,46 +133,81 @@ class SafetensorsStore final : public WeightStore {
     }
   }
 
-  Tensor& match(const TensorSpec& spec) {
-    const auto found = tensors_.find(spec.name);
-    require(found != tensors_.end(), "{} lacks tensor \"{}\", which config.json calls for", origin_,
-            spec.name);
-    Tensor& tensor = found->second;
-    const std::optional<DType> dtype = dtype_named(tensor.stored.dtype);
-    if (!dtype) {
-      tensor.refuse(fmt::format("has dtype {}; supported: BF16, F16, F32 and block-scaled F8_E4M3",
-                                quoted_text(tensor.stored.dtype)));
-    }
-    if (*dtype == DType::kFp8 && spec.dtype != DType::kFp8) {
-      tensor.refuse(
-          "is FP8, which needs a quantization_config and is only for attention and MLP projections");
-    }
-    if (tensor.stored.shape != spec.shape) {
-      tensor.refuse(
-          fmt::format("has shape {}, and config.json calls for {}", tensor.stored.shape, spec.shape));
-    }
-    tensor.shape = spec.matrix();
-    tensor.shape->dtype = *dtype;
+  const Tensor* find(const std::string& name) const {
+    const auto found = tensors_.find(name);
+    return found == tensors_.end() ? nullptr : &found->second;
+  }
+
+  const Tensor& claim(const std::string& name, const std::vector<int64_t>& shape, std::string_view why) {
+    require(tensors_.contains(name), "{} lacks tensor \"{}\", {}", origin_, name, why);
+    Tensor& tensor = tensors_.at(name);
+    if (tensor.stored.shape != shape)
+      tensor.refuse(fmt::format("has shape {}, and config.json calls for {}", tensor.stored.shape, shape));
+    tensor.claimed = true;
     return tensor;
   }
 
-  // A config may declare FP8 for weights that are stored wider: conversions to BF16 often keep it.
+  // The way in which the files hold a projection, if it is quantized. The config must declare the dtype, but
+  // for int8, whose checkpoints often declare nothing. Where no scales are found, the config's way is
+  // assumed.
+  const Storage* find_storage(const TensorSpec& spec, const WeightFormats& formats) const {
+    const Storage* best = nullptr;
+    int best_score = 0;
+    for (const Storage& storage : storages()) {
+      if (!formats.has(storage.dtype) && storage.dtype != DType::kInt8) continue;
+      const std::vector<FileTensor> parts = file_tensors(spec, storage);
+      const Tensor* values = find(parts[0].name);
+      if (values == nullptr || values->stored.dtype != storage.values_dtype) continue;
+      const bool declared = is_quantized(spec.dtype) && &storage == &storage_of(spec.dtype, formats.naming);
+      const int score = 1 + (declared ? 1 : 0) + (find(parts[1].name) != nullptr ? 2 : 0);
+      if (score > best_score) std::tie(best, best_score) = std::pair(&storage, score);
+    }
+    return best;
+  }
+
+  StoredWeight match_quantized(const TensorSpec& spec, const Storage& storage) {
+    const std::vector<FileTensor> parts = file_tensors(spec, storage);
+    const Tensor& values = claim(parts[0].name, parts[0].shape, kCalledFor);
+    const std::string why = fmt::format("which {} tensor \"{}\" needs", parts[0].dtype, parts[0].name);
+    const Tensor& scales = claim(parts[1].name, parts[1].shape, why);
+    if (!holds_scales_for(scales.stored.dtype, storage.dtype)) {
+      scales.refuse(fmt::format("has dtype {}, and the scales of {} weights are {}",
+                                quoted_text(scales.stored.dtype), name_of(storage.dtype), parts[1].dtype));
+    }
+    if (parts.size() > 2) check_sizes(claim(parts[2].name, parts[2].shape, why), spec.shape);
+    const WeightShape shape = spec.matrix();
+    return {{storage.dtype, shape.rows, shape.cols}, &values, &scales};
+  }
+
+  // A config may declare a scheme for weights that are stored wider: conversions to BF16 often keep it.
+  StoredWeight match(const TensorSpec& spec, const WeightFormats& formats) {
+    const Tensor* named = find(spec.name);
+    if (named != nullptr && is_plain(*named)) {
+      const WeightShape shape = spec.matrix();
+      return {{dtype_named(named->stored.dtype).value_or(spec.dtype), shape.rows, shape.cols},
+              &claim(spec.name, spec.shape, kCalledFor)};
+    }
+    if (const Storage* storage = spec.projection ? find_storage(spec, formats) : nullptr)
+      return match_quantized(spec, *storage);
+
+    const std::string declared = file_tensors(spec, formats.naming)[0].name;
+    for (const std::string& name : {spec.name, declared, spec.name + "_packed"}) {
+      if (const Tensor* tensor = find(name)) refuse_scheme(*tensor, spec, formats);
+    }
+    fail("{} lacks tensor \"{}\", {}", origin_, declared, kCalledFor);
+  }
+
   void match_table(const ModelConfig& config) {
-    std::unordered_map<std::string, const Tensor*> group_leaders;
-    Tensor* weight = nullptr;
+    std::unordered_map<std::string, const StoredWeight*> group_leaders;
     for (const TensorSpec& spec : tensor_table(config)) {
       if (spec.draft) continue;
-      if (spec.role == TensorRole::kScales) {
-        if (weight->shape->scaled()) weight->scales = &match(spec);
-        continue;
-      }
-      weight = &match(spec);
+      const StoredWeight& weight = weights_[spec.name] = match(spec, config.formats);
       if (const std::string_view group = packing_group(spec); !group.empty()) {
-        const StoredTensor& leader =
-            group_leaders.try_emplace(std::string(group), weight).first->second->stored;
-        if (leader.dtype != weight->stored.dtype) {
-          weight->refuse(fmt::format("is {} while \"{}\" is {}; they must have one dtype",
-                                     weight->stored.dtype, leader.name, leader.dtype));
+        const StoredWeight& leader = *group_leaders.try_emplace(std::string(group), &weight).first->second;
+        if (leader.shape.dtype != weight.shape.dtype) {
+          weight.values->refuse(fmt::format("is {} while \"{}\" is {}; they must have one dtype",
+                                            name_of(weight.shape.dtype), leader.values->stored.name,
+                                            name_of(leader.shape.dtype)));
         }
       }
     }
@@ -221,12 +220,13 @@ class SafetensorsStore final : public WeightStore {
     if (found == tensors_.end()) return;
     const Tensor& head = found->second;
     const Tensor& embedding = tensors_.at("model.embed_tokens.weight");
+    const WeightShape& shape = weights_.at(embedding.stored.name).shape;
     const auto same_row = [&](int row) {
-      const size_t bytes = embedding.shape->row_bytes();
+      const size_t bytes = shape.row_bytes();
       return head.file->read_at(head.stored.offset + row * bytes, bytes) ==
              embedding.file->read_at(embedding.stored.offset + row * bytes, bytes);
     };
-    const int rows = embedding.shape->rows;
+    const int rows = shape.rows;
     if (head.stored.dtype != embedding.stored.dtype || head.stored.shape != embedding.stored.shape ||
         !same_row(0) || !same_row(rows / 2) || !same_row(rows - 1)) {
       head.refuse("differs from the embedding, although config.json sets tie_word_embeddings");
@@ -237,7 +237,7 @@ class SafetensorsStore final : public WeightStore {
   void refuse_unexpected(const ModelConfig& config) const {
     const Tensor* first = nullptr;
     for (const auto& [name, tensor] : tensors_) {
-      if (tensor.shape || is_spare_tensor(config, name)) continue;
+      if (tensor.claimed || is_spare_tensor(config, name)) continue;
       if (first == nullptr || name < first->stored.name) first = &tensor;
     }
     if (first != nullptr) first->refuse("has no place in the model that config.json describes");
@@ -246,6 +246,7 @@ class SafetensorsStore final : public WeightStore {
   std::string origin_;  // the only file, or the index
   std::deque<File> files_;
   std::unordered_map<std::string, Tensor> tensors_;
+  std::unordered_map<std::string, StoredWeight> weights_;
 };
 
 }  // namespace

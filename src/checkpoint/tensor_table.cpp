@@ -37,17 +37,9 @@ class TableBuilder {
     table_.push_back({module + ".weight", std::move(shape), config_.dtype, role, draft_});
   }
 
-  // A weight that a block-FP8 checkpoint quantizes.
-  void add_projection(const std::string& module, int rows, int cols, TensorRole role) {
-    add(module, {rows, cols}, role);
-    if (!config_.block_fp8) return;
-    table_.back().dtype = DType::kFp8;
-    const WeightShape shape = table_.back().matrix();
-    table_.push_back({table_.back().name + std::string(kScalesSuffix),
-                      {shape.scale_rows(), shape.scale_cols()},
-                      DType::kF32,
-                      TensorRole::kScales,
-                      draft_});
+  void add_projection(const std::string& module, int rows, int cols, TensorRole role,
+                      Projections kind = Projections::kAttention) {
+    table_.push_back({module + ".weight", {rows, cols}, config_.formats[kind], role, draft_, kind});
   }
 
   void add_attention(const std::string& prefix, const LatentConfig& latent) {
@@ -77,10 +69,12 @@ class TableBuilder {
     add_projection(prefix + "o_proj", config_.hidden, queries, TensorRole::kAttentionOutput);
   }
 
-  void add_mlp(const std::string& prefix, int width, TensorRole output) {
-    add_projection(prefix + "gate_proj", width, config_.hidden, TensorRole::kMlpInput);
-    add_projection(prefix + "up_proj", width, config_.hidden, TensorRole::kMlpInput);
-    add_projection(prefix + "down_proj", config_.hidden, width, output);
+  void add_mlp(const std::string& prefix, int width, Projections kind) {
+    add_projection(prefix + "gate_proj", width, config_.hidden, TensorRole::kMlpInput, kind);
+    add_projection(prefix + "up_proj", width, config_.hidden, TensorRole::kMlpInput, kind);
+    add_projection(prefix + "down_proj", config_.hidden, width,
+                   kind == Projections::kRoutedExperts ? TensorRole::kExpertOutput : TensorRole::kMlpOutput,
+                   kind);
   }
 
   void add_separate_experts(const std::string& prefix, const MoeConfig& moe) {
@@ -93,9 +87,10 @@ class TableBuilder {
                         draft_});
     }
     for (int expert = 0; expert < moe.rule.experts; ++expert) {
-      add_mlp(fmt::format("{}experts.{}.", prefix, expert), moe.expert_width, TensorRole::kExpertOutput);
+      add_mlp(fmt::format("{}experts.{}.", prefix, expert), moe.expert_width, Projections::kRoutedExperts);
     }
-    if (moe.shared_width > 0) add_mlp(prefix + "shared_experts.", moe.shared_width, TensorRole::kMlpOutput);
+    if (moe.shared_width > 0)
+      add_mlp(prefix + "shared_experts.", moe.shared_width, Projections::kSharedExperts);
   }
 
   void add_stacked_experts(const std::string& prefix, const MoeConfig& moe) {
@@ -112,7 +107,7 @@ class TableBuilder {
                config_.attention);
     add(prefix + "post_attention_layernorm", {config_.hidden}, TensorRole::kNorm);
     if (layer < config_.dense_layers || !config_.moe) {
-      add_mlp(prefix + "mlp.", config_.dense_width, TensorRole::kMlpOutput);
+      add_mlp(prefix + "mlp.", config_.dense_width, Projections::kDenseMlp);
     } else if (config_.architecture == Architecture::kGraniteMoe) {
       add_stacked_experts(prefix + "block_sparse_moe.", *config_.moe);
     } else {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,26 +25,23 @@ enum class TensorRole : uint8_t {
   kRouter,
   kRouterBias,
   kDraftInput,  // joins an embedding and a hidden state for multi-token prediction
-  kScales,      // of an FP8 weight
 };
 
+// A weight, with the name and shape that it would have unquantized. storage.h gives its tensors in a file.
 struct TensorSpec {
   std::string name;
   std::vector<int64_t> shape;
   DType dtype = DType::kBf16;  // as the config implies it; a file's header has the last word
   TensorRole role = TensorRole::kNorm;
-  bool draft = false;  // of a multi-token prediction layer, which is not loaded
+  bool draft = false;                     // of a multi-token prediction layer, which is not loaded
+  std::optional<Projections> projection;  // where a checkpoint may quantize it
 
   int64_t elements() const;
-  int64_t bytes() const { return elements() * static_cast<int64_t>(size_of(dtype)); }
   // As WeightStore::open presents it.
   WeightShape matrix() const;
 };
 
-// An FP8 weight's scales have its name with this added.
-inline constexpr std::string_view kScalesSuffix = "_scale_inv";
-
-// Every tensor of a checkpoint with this config. An FP8 weight is followed by its scales.
+// Every weight of a checkpoint with this config.
 std::vector<TensorSpec> tensor_table(const ModelConfig& config);
 
 // Whether a checkpoint may hold this tensor although nothing reads it: a draft layer's, a layer's that an

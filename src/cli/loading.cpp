@@ -10,7 +10,6 @@
 #include "bench/trial.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/stores.h"
-#include "checkpoint/tensor_table.h"
 #include "cli/meeting.h"
 #include "core/units.h"
 
@@ -31,24 +30,33 @@ std::string_view exchange_name(const ExchangePlan& plan) {
   return modes[0] == ExchangeMode::kLowLatency ? "low_latency" : "high_throughput";
 }
 
-void check_quantization(const ModelOptions& options, const ModelConfig& config) {
-  require(!options.expect_fp8 || config.block_fp8,
-          "--quantization fp8 is not supported for this checkpoint, whose weights are {}: nothing is "
+void check_quantization(const ModelOptions& options, const WeightFormats& formats) {
+  if (!options.scheme) return;
+  require(follows(formats, *options.scheme),
+          "--quantization {} is not supported for this checkpoint, whose weights are {}: nothing is "
           "quantized while loading",
-          name_of(config.dtype));
+          name_of(*options.scheme), describe(formats));
 }
 
-// A conversion to BF16 often keeps the config of its FP8 original.
-bool holds_fp8(const WeightStore& weights, const ModelConfig& config) {
-  return config.block_fp8 && std::ranges::any_of(tensor_table(config), [&](const TensorSpec& tensor) {
-           return tensor.dtype == DType::kFp8 && !tensor.draft && weights.open(tensor.name).shape.scaled();
-         });
+// The files have the last word on the formats.
+void take_weights(const ModelOptions& options, std::unique_ptr<WeightStore> weights, ModelFiles& model) {
+  WeightFormats& formats = model.config.formats;
+  formats = stored_formats(*weights, model.config);
+  check_quantization(options, formats);
+  if (options.engine.activations == ActivationMode::kBf16 && formats.has(DType::kInt8)) {
+    weights = widened_to_bf16(std::move(weights), DType::kInt8);
+    std::ranges::replace(formats.dtypes, DType::kInt8, DType::kBf16);
+  }
+  model.weights = std::move(weights);
 }
 
 ModelConfig read_config(const std::filesystem::path& folder, const ModelOptions& options,
                         const TextOptions& text) {
   ModelConfig config = load_config(folder, options.config_overrides);
-  check_quantization(options, config);
+  // Of real checkpoints, only those in int8 may fail to declare their scheme.
+  if (options.scheme && (options.dummy_weights || options.scheme == Scheme::kW8a8Int8))
+    impose_scheme(config, *options.scheme);
+  check_quantization(options, config.formats);
   if (!text.model_sampling) config.sampling = {};
   if (!text.generation_overrides.empty()) {
     merge_generation_config(config, text.generation_overrides, "--override-generation-config");
@@ -93,7 +101,8 @@ void read_model(const ModelOptions& options, const TextOptions& text, const Log&
   };
   observer.before_weights = [&](const std::filesystem::path& folder) {
     read_all_but_weights(folder);
-    check(model.config, *make_dummy_weights(model.config, 0));
+    take_weights(options, make_dummy_weights(model.config, 0), model);
+    check(model.config, *model.weights);
   };
   const std::filesystem::path folder = resolve_model({.model = model.name,
                                                       .revision = options.revision,
@@ -102,19 +111,18 @@ void read_model(const ModelOptions& options, const TextOptions& text, const Log&
                                                       .weights = !options.dummy_weights},
                                                      observer);
   read_all_but_weights(folder);
-  model.weights = options.dummy_weights ? make_dummy_weights(model.config, options.seed.value_or(0))
-                                        : open_safetensors(folder, model.config);
-  model.config.block_fp8 = holds_fp8(*model.weights, model.config);
-  check_quantization(options, model.config);
+  take_weights(options,
+               options.dummy_weights ? make_dummy_weights(model.config, options.seed.value_or(0))
+                                     : open_safetensors(folder, model.config),
+               model);
 }
 
 void log_plan(const ModelOptions& options, const ModelConfig& config, const DeviceTraits& device,
               const Plan& plan, const Log& log) {
   const StepPlan& steps = plan.steps;
   const bool many = steps.layout().ranks() > 1;
-  log.info("Model: {}, {} layers, {} weights, {} activations", config.model_type, config.layers,
-           name_of(config.block_fp8 ? DType::kFp8 : config.dtype),
-           name_of(steps.fp8_activations ? DType::kFp8 : device.activation_dtype));
+  log.info("Model: {}, {} layers; weights {}; activations {}; KV cache {}", config.model_type, config.layers,
+           describe(config.formats), name_of(steps.activations), name_of(steps.cache_dtype));
   log.info("Device: {} ({} kernels)", device.name, device.kernels);
   if (many) {
     log.info("Layout: {}", describe_layout(steps));

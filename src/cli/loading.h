@@ -33,7 +33,7 @@ struct ModelOptions {
   std::filesystem::path download_dir;
   std::string config_overrides;  // a JSON object, or empty
   bool dummy_weights = false;
-  bool expect_fp8 = false;
+  std::optional<Scheme> scheme;
   std::optional<uint64_t> seed;  // of dummy weights, and of requests that give none
   DeviceChoice device = DeviceChoice::kAuto;
   int threads = 0;                   // for all of this node's ranks on the CPU; 0 for every usable core

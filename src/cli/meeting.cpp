@@ -52,8 +52,7 @@ uint64_t sample(const WeightSource& source, uint64_t place) {
 std::string fingerprint(const WeightStore& weights, const ModelConfig& config) {
   std::map<TensorRole, std::vector<std::string>> roles;
   for (TensorSpec& tensor : tensor_table(config)) {
-    if (!tensor.draft && tensor.role != TensorRole::kScales)
-      roles[tensor.role].push_back(std::move(tensor.name));
+    if (!tensor.draft) roles[tensor.role].push_back(std::move(tensor.name));
   }
   uint64_t sum = 0;
   for (const auto& [role, names] : roles) {
@@ -68,7 +67,10 @@ std::string fingerprint(const WeightStore& weights, const ModelConfig& config) {
 // By their names in config.json, where they have one.
 void add_config(const ModelConfig& config, Terms& terms) {
   terms.add("model_type", config.model_type);
-  terms.add("the weights' type", name_of(config.block_fp8 ? DType::kFp8 : config.dtype));
+  terms.add("the weights' type", describe(config.formats));
+  terms.add("hidden_act or its limits",
+            fmt::format("kind {}, {} and {}", static_cast<int>(config.gating.kind), config.gating.gate_limit,
+                        config.gating.up_limit));
   terms.add("tie_word_embeddings", config.tied_embeddings);
   terms.add("vocab_size", config.vocabulary);
   terms.add("hidden_size", config.hidden);
@@ -122,7 +124,8 @@ void add_options(const ModelOptions& options, const StepPlan& steps, Terms& term
   terms.add("--enable-dbo", engine.dual_batch);
   terms.add("--dbo-decode-token-threshold", steps.dual_batch_decode_rows);
   terms.add("--dbo-prefill-token-threshold", steps.dual_batch_prefill_rows);
-  terms.add("--activation-dtype", steps.fp8_activations ? "fp8" : "bf16");
+  terms.add("--activation-dtype", name_of(steps.activations));
+  terms.add("--kv-cache-dtype", name_of(steps.cache_dtype));
   terms.add("--max-model-len", steps.max_context);
   terms.add("--max-num-seqs", steps.max_running);
   terms.add("--max-num-batched-tokens", steps.limits.rows);

@@ -20,8 +20,17 @@ void set_dtype(const Argument& a, Settings& s) {
 }
 
 void set_quantization(const Argument& a, Settings& s) {
-  s.model.expect_fp8 = a.is({"fp8"});
-  if (!a.is({"fp8", "none"})) a.refuse("the weight formats are BF16, F16, F32 and block FP8");
+  s.model.scheme.reset();
+  for (const Scheme scheme : {Scheme::kFp8, Scheme::kW8a8Int8, Scheme::kMxfp4, Scheme::kCompressedTensors}) {
+    if (a.is({name_of(scheme)})) s.model.scheme = scheme;
+  }
+  if (!s.model.scheme && !a.is({"none"})) a.refuse("use fp8, w8a8_int8, mxfp4 or compressed-tensors");
+}
+
+void set_cache_dtype(const Argument& a, Settings& s) {
+  s.model.engine.fp8_cache = a.is({"fp8", "fp8_e4m3", "fp8_ds_mla"});
+  if (!s.model.engine.fp8_cache && !a.is({"auto", "bf16", "bfloat16"}))
+    a.refuse("the KV cache is BF16 or FP8 in e4m3; use auto or fp8");
 }
 
 void set_context(const Argument& a, Settings& s) {
@@ -74,8 +83,8 @@ FlagGroup checkpoint_flags() {
            [](auto& a, auto& s) { s.model.seed = a.size(0); }},
           {"--dtype", "TYPE", "auto or bfloat16; weights keep their stored type", set_dtype},
           {"--quantization -q", "FORMAT",
-           "fp8, which checks that the checkpoint is; the format is always detected, and nothing is "
-           "quantized while loading",
+           "fp8, w8a8_int8, mxfp4 or compressed-tensors. A checkpoint's format is detected and must agree; "
+           "dummy weights and plans take this one",
            set_quantization},
           no_effect("--trust-remote-code", "", "no code from a checkpoint is ever run"),
       },
@@ -88,7 +97,8 @@ FlagGroup engine_flags() {
       {
           device_flag(),
           threads_flag(),
-          {"--activation-dtype", "TYPE", "auto (default), bf16, or fp8 for a model with FP8 weights",
+          {"--activation-dtype", "TYPE",
+           "auto (default), fp8 for a model with FP8 weights, or bf16, which widens int8 weights",
            [](auto& a, auto& s) {
              s.model.engine.activations = static_cast<ActivationMode>(a.choice({"auto", "bf16", "fp8"}));
            }},
@@ -111,10 +121,8 @@ FlagGroup engine_flags() {
            [](auto& a, auto& s) { s.model.engine.kv_cache_bytes = a.size(1); }},
           {"--max-total-tokens", "N", "Each rank's KV pool, in tokens",
            [](auto& a, auto& s) { s.model.engine.kv_cache_tokens = a.size(1); }},
-          {"--kv-cache-dtype", "TYPE", "auto or bf16",
-           [](auto& a, auto&) {
-             if (!a.is({"auto", "bf16", "bfloat16"})) a.refuse("the KV cache is BF16; use auto");
-           }},
+          {"--kv-cache-dtype", "TYPE", "auto (default: bf16), or fp8 for about half the bytes a token",
+           set_cache_dtype},
           {"--block-size --page-size", "N", "Tokens in a KV page, 1 to 256 (default 16)",
            [](auto& a, auto& s) { s.model.engine.page_size = a.integer(1, kMaxPageSize); }},
           {"--enable-prefix-caching", "", "Reuse the KV of earlier prompts (default on)",

@@ -14,10 +14,9 @@ namespace {
 constexpr double kLeastLinkSeconds = 120;
 
 std::string numerics_of(const DeviceTraits& device, const ModelConfig& config, const StepPlan& steps) {
-  const DType activations = steps.fp8_activations ? DType::kFp8 : device.activation_dtype;
   std::string identity =
       fmt::format("baleen-{}/{}/{}/{}/activations-{}/kv-{}", build_name(), config.model_type, device.backend,
-                  device.kernels, name_of(activations), name_of(device.activation_dtype));
+                  device.kernels, name_of(steps.activations), name_of(steps.cache_dtype));
   const Layout& layout = steps.layout();
   if (layout.group_size > 1) identity += fmt::format("/attention-{}", layout.group_size);
   if (layout.expert_slices > 1 && config.moe) identity += fmt::format("/experts-{}", layout.expert_slices);

@@ -18,8 +18,7 @@ Footprint largest_footprint(Backend& backend, const ModelConfig& config, const W
     const int experts = layout.experts_of(rank, steps.exchange.rule.experts).count;
     if (!shares.emplace(layout.member_of(rank), layout.slice_of(rank), experts).second) continue;
     WeightLoader loader(backend, weights, WeightLoader::Mode::kMeasure);
-    Footprint own = Runner::measure(
-        backend, *make_model(config, loader, steps.fp8_activations, steps.exchange, rank), steps);
+    Footprint own = Runner::measure(backend, *make_model(config, loader, steps, rank), steps);
     own.weights_bytes = std::max(most.weights_bytes, loader.bytes());
     own.workspace_bytes = std::max(most.workspace_bytes, own.workspace_bytes);
     most = own;

@@ -43,7 +43,7 @@ void Rank::load(const ModelConfig& config, const WeightStore& weights,
     if (interrupted_) throw Interrupted();
     if (progress && local_ == 0) progress(loaded_bytes);
   });
-  model_ = make_model(config, loader, steps.fp8_activations, steps.exchange, rank_);
+  model_ = make_model(config, loader, steps, rank_);
   // An interruption that comes too early to see the runner ends the barrier that follows.
   ready_runner_ = &runner_.emplace(backend, *model_, crew_.plan, rank_);
   crew_.exchanges[local_] = runner_->exchange();

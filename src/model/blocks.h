@@ -13,6 +13,7 @@ namespace baleen {
 struct Precision {
   DType activation = DType::kBf16;
   bool fp8_inputs = false;
+  DType cache = DType::kBf16;
 };
 
 struct BuildContext {

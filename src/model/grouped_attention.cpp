@@ -25,7 +25,7 @@ class GroupedAttention final : public AttentionBlock {
         output_(context.loader, {{.name = prefix + "o_proj.weight", .cols = channels_of(heads, head_size)}}) {
   }
 
-  LayerCache cache() const override { return {shape_.cache_width() * size_of(precision_.activation)}; }
+  LayerCache cache() const override { return {cache_token_bytes(precision_.cache, shape_.cache_width())}; }
 
   BlockMemory memory(const Backend& backend, const StepLimits& limits) const override {
     Arena arena;
@@ -61,7 +61,8 @@ class GroupedAttention final : public AttentionBlock {
 
  private:
   std::pair<Matrix, Operand> lay_out(Arena& arena, int rows) const {
-    const auto [dtype, fp8] = precision_;
+    const DType dtype = precision_.activation;
+    const bool fp8 = precision_.fp8_inputs;
     return {arena.matrix(dtype, rows, input_.width()),
             arena.operand(dtype, rows, shape_.heads * shape_.head_size, fp8)};
   }

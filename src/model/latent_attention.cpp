@@ -9,9 +9,12 @@ WeightPart queries_of(const std::string& name, Range heads) {
   return {.name = name, .rows = channels_of(heads, LatentShape::kUnrotated + LatentShape::kRotary)};
 }
 
+// Decoding multiplies by the transpose of its key rows, across the rows and groups that integer and MXFP4
+// scales belong to. So in those formats it is widened.
 WeightSource up_projection_of(const WeightSource& whole, Range heads) {
   const Range rows = channels_of(heads, LatentShape::kUnrotated + LatentShape::kValue);
-  return slice_rows(whole, rows.first, rows.count);
+  const WeightSource own = slice_rows(whole, rows.first, rows.count);
+  return own.shape.scaled() && own.shape.dtype != DType::kFp8 ? widened_to_bf16(own) : own;
 }
 
 // A group slices the heads. They all read the same latents, so every member makes and caches those.
@@ -36,7 +39,9 @@ class LatentAttention final : public AttentionBlock {
     }
   }
 
-  LayerCache cache() const override { return {LatentShape::cache_width() * size_of(precision_.activation)}; }
+  LayerCache cache() const override {
+    return {cache_token_bytes(precision_.cache, LatentShape::cache_width())};
+  }
 
   BlockMemory memory(const Backend& backend, const StepLimits& limits) const override {
     Arena arena;
@@ -87,7 +92,8 @@ class LatentAttention final : public AttentionBlock {
   };
 
   Temporaries lay_out(Arena& arena, int rows) const {
-    const auto [dtype, fp8] = precision_;
+    const DType dtype = precision_.activation;
+    const bool fp8 = precision_.fp8_inputs;
     Temporaries t{.projected = arena.matrix(dtype, rows, input_.width()),
                   .attended = arena.operand(dtype, rows, heads_.count * LatentShape::kValue, fp8)};
     if (query_up_) {

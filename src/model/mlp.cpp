@@ -29,7 +29,7 @@ class DenseMlp final : public FeedForwardBlock {
 }  // namespace
 
 Range mlp_part(const MlpSource& whole, int slices, int index) {
-  return even_part(whole.gate.shape.rows, slices, index, slicing_unit(whole.gate.shape.scaled()));
+  return even_part(whole.gate.shape.rows, slices, index, slicing_unit(whole.gate.shape.dtype));
 }
 
 MlpSource slice_mlp(const MlpSource& whole, Range part) {
@@ -37,7 +37,7 @@ MlpSource slice_mlp(const MlpSource& whole, Range part) {
           slice_cols(whole.down, part.first, part.count)};
 }
 
-GroupMlp::GroupMlp(const BuildContext& context, const std::string& prefix) {
+GroupMlp::GroupMlp(const BuildContext& context, const std::string& prefix) : gating_(context.config.gating) {
   const MlpSource whole = context.loader.open_mlp(prefix);
   const Range part = mlp_part(whole, context.layout().group_size, context.layout().member_of(context.rank));
   if (part.count > 0) weights_ = context.loader.mlps(std::array{slice_mlp(whole, part)}, prefix);
@@ -50,7 +50,11 @@ size_t GroupMlp::scratch_bytes(const Backend& backend, int rows) const {
 void GroupMlp::apply(const BlockCall& call, const Matrix& out) const {
   if (out.rows == 0) return;
   if (!weights_) return call.stream.fill(out.data, std::byte{0}, size_of(out.dtype) * out.rows * out.stride);
-  call.stream.mlp({.input = call.input, .weights = weights_.get(), .out = out, .scratch = call.scratch});
+  call.stream.mlp({.input = call.input,
+                   .weights = weights_.get(),
+                   .out = out,
+                   .scratch = call.scratch,
+                   .gating = gating_});
 }
 
 std::unique_ptr<FeedForwardBlock> make_dense_mlp(const BuildContext& context, const std::string& prefix) {

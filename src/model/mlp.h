@@ -22,6 +22,7 @@ class GroupMlp {
   void apply(const BlockCall& call, const Matrix& out) const;
 
  private:
+  Gating gating_;
   std::unique_ptr<PackedMlps> weights_;  // null where the MLP is too narrow to reach this member
 };
 

@@ -5,10 +5,11 @@
 
 namespace baleen {
 
-std::unique_ptr<Model> make_model(const ModelConfig& config, WeightLoader& loader, bool fp8_activations,
-                                  const ExchangePlan& exchange, int rank) {
-  const BuildContext context{
-      config, loader, {loader.backend().traits().activation_dtype, fp8_activations}, exchange, rank};
+std::unique_ptr<Model> make_model(const ModelConfig& config, WeightLoader& loader, const StepPlan& steps,
+                                  int rank) {
+  const Precision precision{loader.backend().traits().activation_dtype, steps.fp8_activations(),
+                            steps.cache_dtype};
+  const BuildContext context{config, loader, precision, steps.exchange, rank};
   switch (config.architecture) {
     case Architecture::kDeepseekV2:
     case Architecture::kDeepseekV3:

@@ -9,6 +9,7 @@
 #include "exchange/lane.h"
 #include "model/weight_loader.h"
 #include "ops/arena.h"
+#include "plan/plan.h"
 
 namespace baleen {
 
@@ -81,9 +82,8 @@ class Model {
   virtual HiddenState hidden_state(const MicroBatch& batch) const = 0;
 };
 
-// Opens only the share of `rank`, in a layout that the plan has accepted. With `fp8_activations`, the inputs
-// of products with FP8 weights are quantized. The model must not outlive the loader's back end.
-std::unique_ptr<Model> make_model(const ModelConfig& config, WeightLoader& loader, bool fp8_activations,
-                                  const ExchangePlan& exchange, int rank);
+// Opens only the share of `rank`. The model must not outlive the loader's back end.
+std::unique_ptr<Model> make_model(const ModelConfig& config, WeightLoader& loader, const StepPlan& steps,
+                                  int rank);
 
 }  // namespace baleen

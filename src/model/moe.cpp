@@ -12,7 +12,9 @@ class Moe : public FeedForwardBlock {
 
  protected:
   Moe(const BuildContext& context, const MoeTensors& tensors)
-      : rule_(context.config.moe->rule), router_(context.loader.matrix(context.loader.open(tensors.router))) {
+      : rule_(context.config.moe->rule),
+        gating_(context.config.gating),
+        router_(context.loader.matrix(context.loader.open(tensors.router))) {
     const Layout& layout = context.layout();
     const Range own = layout.experts_of(context.rank, rule_.experts);
     std::vector<MlpSource> sources;
@@ -58,6 +60,7 @@ class Moe : public FeedForwardBlock {
   }
 
   RoutingRule rule_;
+  Gating gating_;
   std::unique_ptr<PackedMatrix> router_;
   DeviceVector bias_;  // may be empty
   std::unique_ptr<PackedMlps> experts_;
@@ -94,7 +97,8 @@ class LocalMoe final : public Moe {
                                     .picks = picks,
                                     .picks_per_row = rule_.picks,
                                     .out = t.routed,
-                                    .scratch = call.scratch});
+                                    .scratch = call.scratch,
+                                    .gating = gating_});
       case Stage::kCombine:
         return call.stream.combine({.expert_outputs = t.routed,
                                     .picks = picks,
@@ -164,7 +168,7 @@ class SpreadMoe final : public Moe {
         shared_->apply(call, call.out);
         return lane.offer(call.out, call.layer);
       case Stage::kRoutedExperts:
-        return lane.serve(call.layer, {experts_.get(), held_.data()}, call.scratch);
+        return lane.serve(call.layer, {experts_.get(), held_.data(), gating_}, call.scratch);
       case Stage::kCombine: {
         const Matrix out = call.out.slice_rows(own.first, own.count);
         if (shared_) lane.sum_own(call.out, call.layer);

@@ -19,8 +19,7 @@ Projection::Projection(WeightLoader& loader, std::initializer_list<WeightPart> p
     if (part.cols) source = slice_cols(source, part.cols->first, part.cols->count);
     const Range rows = part.rows.value_or(Range{0, source.shape.rows});
     // Heads may begin inside an FP8 block. The rest of that block is then a weight of its own.
-    const int cut =
-        source.shape.scaled() ? std::min(round_up(rows.first, kFp8Block), rows.end()) : rows.first;
+    const int cut = std::min(round_up(rows.first, source.shape.block_rows()), rows.end());
     if (cut > rows.first) add(slice_rows(source, rows.first, cut - rows.first));
     if (cut < rows.end()) add(slice_rows(source, cut, rows.end() - cut));
   }

@@ -11,6 +11,14 @@ WeightLoader::WeightLoader(Backend& backend, const WeightStore& store, Mode mode
       stream_(mode == Mode::kLoad ? backend.make_stream() : nullptr),
       progress_(std::move(progress)) {}
 
+WeightSource WeightLoader::open(const std::string& name) const {
+  WeightSource source = store_.open(name);
+  require(source.shape.dtype != DType::kInt8 || source.shape.cols <= kMostInt8Columns,
+          "tensor \"{}\" has {} inputs, and an int8 weight may have {}", name, source.shape.cols,
+          kMostInt8Columns);
+  return source;
+}
+
 MlpSource WeightLoader::open_mlp(const std::string& prefix) const {
   return {open(prefix + "gate_proj.weight"), open(prefix + "up_proj.weight"),
           open(prefix + "down_proj.weight")};

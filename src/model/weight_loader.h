@@ -32,7 +32,7 @@ class WeightLoader {
   const Backend& backend() const { return backend_; }
   size_t bytes() const { return bytes_; }
 
-  WeightSource open(const std::string& name) const { return store_.open(name); }
+  WeightSource open(const std::string& name) const;
   // The MLP whose tensors are `prefix` + gate_proj.weight and so on.
   MlpSource open_mlp(const std::string& prefix) const;
 

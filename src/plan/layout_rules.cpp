@@ -43,7 +43,7 @@ std::string object_to_group(const ModelConfig& config, int size) {
     if (grouped->kv_heads % size != 0 && size % grouped->kv_heads != 0)
       return fmt::format("neither divides {} KV heads nor is a multiple of them", grouped->kv_heads);
     const int channels = heads / size * grouped->head_size;
-    if (size > 1 && channels % slicing_unit(config.block_fp8) != 0) {
+    if (size > 1 && channels % slicing_unit(config.formats[Projections::kAttention]) != 0) {
       return fmt::format("leaves a rank {} channels of attention, which cuts the FP8 blocks of {}", channels,
                          kFp8Block);
     }
@@ -57,7 +57,7 @@ std::string object_to_blocks(const ModelConfig& config, int ranks, int blocks) {
   const MoeConfig& moe = *config.moe;
   if (ranks % blocks != 0) return fmt::format("does not divide {} ranks", ranks);
   if (blocks > moe.rule.experts) return fmt::format("is more than the {} experts", moe.rule.experts);
-  const int unit = slicing_unit(config.block_fp8);
+  const int unit = slicing_unit(config.formats[Projections::kRoutedExperts]);
   if (ranks / blocks > ceil_div(moe.expert_width, unit)) {
     return fmt::format("slices each expert over {} ranks, and a width of {} makes only {} pieces of {}",
                        ranks / blocks, moe.expert_width, ceil_div(moe.expert_width, unit), unit);

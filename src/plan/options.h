@@ -20,6 +20,7 @@ struct EngineOptions {
   std::optional<int> max_num_batched_tokens;  // rows in a step
   int max_waiting_requests = 4096;
   int page_size = 16;
+  bool fp8_cache = false;
 
   // The KV pool's size. At most one of the first two may be set, and either overrides the shares.
   std::optional<size_t> kv_cache_bytes;

@@ -24,7 +24,8 @@ struct NodeTraits {
 };
 
 struct StepPlan {
-  bool fp8_activations = false;
+  DType activations = DType::kBf16;  // the narrowest that a product takes
+  DType cache_dtype = DType::kBf16;
   int max_running = 0;
   int max_waiting = 0;
   StepLimits limits;
@@ -44,6 +45,7 @@ struct StepPlan {
   int dual_batch_prefill_rows = 0;
 
   const Layout& layout() const { return exchange.layout; }
+  bool fp8_activations() const { return activations == DType::kFp8; }
 };
 
 // What the fullest rank needs on its device under a StepPlan.

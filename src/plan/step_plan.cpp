@@ -32,12 +32,16 @@ int checked(const char* flag, int value, int limit) {
   return value;
 }
 
-bool use_fp8_activations(ActivationMode mode, const ModelConfig& config, const DeviceTraits& device) {
-  if (mode == ActivationMode::kAuto) return config.block_fp8 && device.fast_fp8;
-  require(mode != ActivationMode::kFp8 || config.block_fp8,
+DType choose_activations(ActivationMode mode, const WeightFormats& formats, const DeviceTraits& device) {
+  const bool fp8 = formats.has(DType::kFp8);
+  require(mode != ActivationMode::kFp8 || fp8,
           "--activation-dtype fp8 needs FP8 weights, and this model's are {}; use auto or bf16",
-          name_of(config.dtype));
-  return mode == ActivationMode::kFp8;
+          describe(formats));
+  require(mode != ActivationMode::kBf16 || !formats.has(DType::kInt8),
+          "int8 weights take int8 activations, unless they are widened");
+  if (mode == ActivationMode::kFp8 || (mode == ActivationMode::kAuto && fp8 && device.fast_fp8))
+    return DType::kFp8;
+  return formats.has(DType::kInt8) ? DType::kInt8 : device.activation_dtype;
 }
 
 // By default 1, 2, 4 and then every multiple of 8, which is the step of a tensor-core tile.
@@ -139,7 +143,8 @@ StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, con
           "--reuse-generated-kv needs prefix caching, which --no-enable-prefix-caching turns off");
 
   return {
-      .fp8_activations = use_fp8_activations(options.activations, config, device),
+      .activations = choose_activations(options.activations, config.formats, device),
+      .cache_dtype = options.fp8_cache ? DType::kFp8 : device.activation_dtype,
       .max_running = running,
       .max_waiting = checked("--max-waiting-requests", options.max_waiting_requests, 1 << 20),
       .limits = {.rows = rows,

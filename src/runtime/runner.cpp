@@ -96,7 +96,7 @@ Runner::Runner(Backend& backend, const Model& model, const Plan& plan, int rank)
   Arena pool(pool_.get());
   for (const LayerCache& layer : layers) {
     caches_.push_back({pool.take<std::byte>(layer.bytes_per_token * plan.cache_tokens()), plan_.page_size,
-                       plan.page_count});
+                       plan.page_count, plan_.cache_dtype == DType::kFp8});
   }
   for (Staging& staging : staging_) {
     staging = {backend.allocate_host(step_bytes(plan_) + plan.footprint.page_table_bytes),

@@ -8,8 +8,8 @@
 
 #include "checkpoint/file.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/storage.h"
 #include "checkpoint/stores.h"
-#include "checkpoint/tensor_table.h"
 #include "core/error.h"
 
 namespace baleen {
@@ -32,14 +32,22 @@ std::vector<RawTensor> seeded_tensors(const ModelConfig& config, uint64_t seed) 
   const std::unique_ptr<WeightStore> store = make_dummy_weights(config, seed);
   std::vector<RawTensor> tensors;
   for (const TensorSpec& spec : tensor_table(config)) {
-    std::string bytes(spec.bytes(), '\0');
-    if (spec.role == TensorRole::kScales) {
-      std::ranges::copy(read_all_scales(store->open(tensors.back().name)),
-                        reinterpret_cast<float*>(bytes.data()));
-    } else {
-      store->open(spec.name).read_rows(0, spec.matrix().rows, bytes.data());
+    const WeightSource source = store->open(spec.name);
+    const std::vector<FileTensor> parts = file_tensors(spec, config.formats.naming);
+    for (size_t i = 0; i < parts.size(); ++i) {
+      std::string bytes(parts[i].bytes(), '\0');
+      if (i == 0) {
+        source.read_rows(0, source.shape.rows, bytes.data());
+      } else if (i == 2) {
+        std::ranges::copy(spec.shape, reinterpret_cast<int32_t*>(bytes.data()));
+      } else if (const std::vector<float> scales = read_all_scales(source);
+                 const auto dtype = dtype_named(parts[i].dtype)) {
+        narrow(*dtype, scales.data(), bytes.data(), scales.size());
+      } else {
+        std::ranges::transform(scales, bytes.begin(), to_e8m0);
+      }
+      tensors.push_back({parts[i].name, std::string(parts[i].dtype), parts[i].shape, std::move(bytes)});
     }
-    tensors.push_back({spec.name, std::string(safetensors_name(spec.dtype)), spec.shape, std::move(bytes)});
   }
   return tensors;
 }

@@ -28,7 +28,7 @@ void check(const ModelConfig& config) {
 
   const auto store = make_dummy_weights(config, 0);
   for (const TensorSpec& spec : tensor_table(config)) {
-    if (spec.role == TensorRole::kScales || spec.name.find(".experts.") != std::string::npos) continue;
+    if (spec.name.find(".experts.") != std::string::npos) continue;
     const WeightSource source = store->open(spec.name);
     insist(source.shape.rows > 0 && (source.shape.cols % 32 == 0 || spec.role == TensorRole::kRouterBias));
     if (source.shape.cols > 1024) continue;

@@ -2,7 +2,7 @@
 
 #include "checkpoint/checkpoints.h"
 #include "checkpoint/failure.h"
-#include "checkpoint/tensor_table.h"
+#include "checkpoint/storage.h"
 
 namespace baleen {
 namespace {
@@ -26,9 +26,11 @@ constexpr std::string_view kV3 = R"({
 std::array<int64_t, 3> totals(const ModelConfig& config) {
   std::array<int64_t, 3> sums = {};
   for (const TensorSpec& spec : tensor_table(config)) {
-    ++sums[0];
-    if (!spec.draft && spec.role != TensorRole::kScales) sums[1] += spec.elements();
-    sums[2] += spec.bytes();
+    if (!spec.draft) sums[1] += spec.elements();
+    for (const FileTensor& tensor : file_tensors(spec, config.formats.naming)) {
+      ++sums[0];
+      sums[2] += tensor.bytes();
+    }
   }
   return sums;
 }
@@ -95,7 +97,7 @@ TEST(Config, AcceptsWhatChangesNothing) {
   EXPECT_NO_THROW(tiny_config("llama", R"({"sliding_window": 64, "use_sliding_window": false})"));
   EXPECT_TRUE(tiny_config("v3", R"({"quantization_config":
       {"quant_method": "fp8", "weight_block_size": [128, 128], "scale_fmt": "ue8m0"}})")
-                  .block_fp8);
+                  .formats.has(DType::kFp8));
 }
 
 TEST(Config, RefusesByNameWhatItCannotHonour) {

@@ -26,8 +26,7 @@ void try_header(std::string_view input) {
   for (const StoredTensor& tensor : parse_header(input, file_bytes, "file")) {
     if (tensor.offset != end || tensor.bytes > file_bytes - end) std::abort();
     end += tensor.bytes;
-    if (const std::optional<DType> dtype = dtype_named(tensor.dtype)) {
-      uint64_t bytes = size_of(*dtype);
+    if (uint64_t bytes = element_bytes(tensor.dtype); bytes > 0) {
       for (const int64_t size : tensor.shape) bytes *= size;
       if (bytes != tensor.bytes) std::abort();
     }

@@ -64,7 +64,7 @@ TEST(Safetensors, GivesBackEveryTensorOfEveryLayout) {
     const auto stored = checkpoint.open();
     const auto made = make_dummy_weights(checkpoint.config, 5);
     for (const TensorSpec& spec : tensor_table(checkpoint.config)) {
-      if (spec.draft || spec.role == TensorRole::kScales) continue;
+      if (spec.draft) continue;
       const WeightSource a = stored->open(spec.name);
       const WeightSource b = made->open(spec.name);
       ASSERT_EQ(a.shape, spec.matrix()) << spec.name;
@@ -123,7 +123,7 @@ TEST(Safetensors, NamesTheTensorThatDoesNotMatchTheConfig) {
       {[&](Checkpoint& c) { c.tensor(scales).shape = {10, 1}; }, {scales, "[5, 2]"}},
       {[&](Checkpoint& c) { c.tensor(kLatentInput).dtype = "I8"; }, {kLatentInput, "I8"}},
       {[&](Checkpoint& c) { c.tensor(kLatentInput).bytes += "1234"; }, {kLatentInput, "takes 110592"}},
-      {[&](Checkpoint& c) { c.config.block_fp8 = false; }, {"model.layers.0", "quantization_config"}},
+      {[&](Checkpoint& c) { c.config.formats = {}; }, {"model.layers.0", "quantization_config"}},
       {[&](Checkpoint& c) {
          c.tensor(expert).dtype = "BF16";
          c.tensor(expert).bytes.resize(2 * c.tensor(expert).bytes.size());

@@ -87,7 +87,7 @@ TEST(Flags, TheLastValueWinsButListsAndObjectsAddUp) {
 TEST(Flags, WhatWouldChangeAResultIsRefusedByName) {
   for (const char* line :
        {"--pipeline-parallel-size 2", "--attn-cp-size 2", "--data-parallel-rank 1", "--headless",
-        "--kv-cache-dtype fp8", "--dtype float16", "--quantization w8a8_int8", "--load-format gguf",
+        "--kv-cache-dtype fp8_e5m2", "--dtype float16", "--quantization awq", "--load-format gguf",
         "--tokenizer-mode deepseek_v32", "--reasoning-parser deepseek_r1", "--tool-call-parser kimi_k2",
         "--speculative-algorithm NEXTN", R"(--speculative-config {"method":"mtp"})",
         "--disaggregation-mode prefill", "--ep-dispatch-algorithm fake"}) {

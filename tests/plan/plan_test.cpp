@@ -107,11 +107,11 @@ TEST_F(Planning, GraphsCoverEveryBatchThatCanRun) {
 }
 
 TEST_F(Planning, Fp8ActivationsAreChosenOnlyWhereTheyAreFaster) {
-  EXPECT_FALSE(plan().steps.fp8_activations);
-  config.block_fp8 = true;
-  EXPECT_TRUE(plan().steps.fp8_activations);
+  EXPECT_FALSE(plan().steps.fp8_activations());
+  config.formats.dtypes.fill(DType::kFp8);
+  EXPECT_TRUE(plan().steps.fp8_activations());
   device.fast_fp8 = false;
-  EXPECT_FALSE(plan().steps.fp8_activations);
+  EXPECT_FALSE(plan().steps.fp8_activations());
 }
 
 // V3 on 8 ranks, each with its own requests and whole experts.
@@ -159,7 +159,7 @@ TEST_F(PlanningRanks, ASmallModelSetsItsOwnLimits) {
   config.vocabulary = 88;
   EXPECT_THAT(refusal_of({.group_size = 12}), HasSubstr("none of the vocabulary of 88; use 2 or 4"));
   config = tiny_config("llama");
-  config.block_fp8 = true;
+  config.formats.dtypes.fill(DType::kFp8);
   EXPECT_THAT(refusal_of({.group_size = 3}), EndsWith("cuts the FP8 blocks of 128; use 1"));
 }
 

@@ -27,7 +27,7 @@ class Transformers : public testing::TestWithParam<std::tuple<std::string_view, 
     options.watchdog_seconds = 120;
     compare(expected, config, weights, options, kMedianBf16Error);
     options.activations = ActivationMode::kFp8;
-    if (config.block_fp8) compare(expected, config, weights, options, kMedianFp8Error);
+    if (config.formats.has(DType::kFp8)) compare(expected, config, weights, options, kMedianFp8Error);
   }
 
   const std::string_view model_ = std::get<0>(GetParam());
@@ -130,7 +130,8 @@ TEST_P(WideModel, AgreesWithOneRankWhenSliced) {
       expected.tokens.push_back(score.token);
     }
   }
-  compare(expected, config, *weights, {.group_size = 8, .expert_slices = config.block_fp8 ? 2 : 8});
+  compare(expected, config, *weights,
+          {.group_size = 8, .expert_slices = config.formats.has(DType::kFp8) ? 2 : 8});
 }
 INSTANTIATE_TEST_SUITE_P(, WideModel,
                          testing::Combine(testing::Values<std::string_view>("v3_wide", "v3_wide_fp8"),

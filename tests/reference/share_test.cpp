@@ -31,7 +31,7 @@ class CountingStore final : public WeightStore {
       whole.read_rows(first_row, rows, out);
     };
     source.read_cols = [this, name, whole](int first_row, int rows, int first_col, int cols, void* out) {
-      count(name, size_of(whole.shape.dtype) * rows * cols);
+      count(name, stored_bytes(whole.shape.dtype, cols) * rows);
       whole.read_cols(first_row, rows, first_col, cols, out);
     };
     return source;
@@ -76,10 +76,9 @@ void expect_shares(std::string_view model, std::string_view overrides, const Lay
   for (int rank = 0; rank < layout.ranks(); ++rank) {
     const CountingStore store(*files);
     WeightLoader loader(*backend, store, WeightLoader::Mode::kLoad);
-    make_model(config, loader, false, steps.exchange, rank);
+    make_model(config, loader, steps, rank);
     for (const TensorSpec& tensor : tensor_table(config)) {
-      if (tensor.role == TensorRole::kScales) continue;
-      const auto whole = static_cast<double>(tensor.elements() * size_of(tensor.dtype));
+      const auto whole = static_cast<double>(stored_bytes(tensor.dtype, tensor.elements()));
       ASSERT_EQ(store.bytes(tensor.name), whole * share_of(tensor.name, config, layout, rank))
           << tensor.name << " on rank " << rank;
     }
