@@ -18,7 +18,7 @@ namespace baleen::cpu {
 
 inline constexpr int kStripRows = 64;
 inline constexpr int kHalfStrip = kStripRows / 2;
-inline constexpr int kMaxBlockDepth = 256;
+inline constexpr int kMaxBlockDepth = 256;  // of a product that sums in F32
 
 // Int8 codes are kept with this added, because the instructions multiply an unsigned byte by a signed one.
 inline constexpr int kInt8Offset = 128;
@@ -62,7 +62,11 @@ struct StripMatrix {
   int scale_rows_in_half() const { return shape.dtype == DType::kFp8 ? 1 : kHalfStrip; }
   size_t half_scale_bytes() const { return shape.scale_size() * scale_rows_in_half() * shape.scale_cols(); }
 
-  int block_depth() const { return shape.dtype == DType::kFp8 ? kFp8Block : kMaxBlockDepth; }
+  int block_depth() const {
+    if (shape.dtype == DType::kInt8)
+      return 2 * kMaxBlockDepth;  // its inputs are half as wide as F32, or less
+    return shape.dtype == DType::kFp8 ? kFp8Block : kMaxBlockDepth;
+  }
   // Of the block that starts at this column.
   int depth_at(int first_col) const { return std::min(block_depth(), shape.cols - first_col); }
 

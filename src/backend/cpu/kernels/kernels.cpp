@@ -62,6 +62,18 @@ constexpr Kernels kKernels{
 #if HWY_ONCE
 namespace baleen::cpu {
 
+#if HWY_TARGETS & HWY_AVX3_ZEN4
+// Both targets keep int8 weights in the same order and sum them exactly, so this changes no bits.
+constexpr Kernels kAvx3WithByteDot = [] {
+  Kernels kernels = N_AVX3::kKernels;
+  kernels.multiply = [](const Tile& tile, TileWorkspace& workspace) {
+    (tile.weight.shape.dtype == DType::kInt8 ? N_AVX3_ZEN4::kKernels : N_AVX3::kKernels)
+        .multiply(tile, workspace);
+  };
+  return kernels;
+}();
+#endif
+
 std::vector<const Kernels*> supported_kernels() {
   const int64_t supported = hwy::SupportedTargets();
   std::vector<const Kernels*> kernels;
@@ -72,7 +84,10 @@ std::vector<const Kernels*> supported_kernels() {
 #if HWY_TARGETS & HWY_AVX3_ZEN4
   // Highway finds that target only on AMD's processors. Intel's have its instructions too, but their BF16 dot
   // product does half the work of their F32 multiply-add in the same time, so there it comes second.
-  if ((supported & (HWY_AVX3_SPR | HWY_AVX3_ZEN4)) == HWY_AVX3_SPR) kernels.push_back(&N_AVX3_ZEN4::kKernels);
+  if ((supported & (HWY_AVX3_SPR | HWY_AVX3_ZEN4)) == HWY_AVX3_SPR) {
+    std::ranges::replace(kernels, &N_AVX3::kKernels, &kAvx3WithByteDot);
+    kernels.push_back(&N_AVX3_ZEN4::kKernels);
+  }
 #endif
   HWY_VISIT_AVX2(BALEEN_OFFER)
 #undef BALEEN_OFFER

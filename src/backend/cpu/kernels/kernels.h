@@ -43,6 +43,7 @@ struct alignas(64) TileWorkspace {
   float sums[kTileRows][kTileStrips * kStripRows + 16];  // the result
   std::byte inputs[kTileRows][kInputPitchBytes];
   float panel[kMaxBlockDepth * kHalfStrip];
+  float panel_scales[kMaxBlockDepth / kNibbleGroup][kHalfStrip];
 };
 
 struct HeadSizes {

@@ -41,23 +41,6 @@ struct Lookahead {
   size_t bytes_per_step = 0;
 };
 
-// The scales of a 4-bit panel, from its first group on.
-struct GroupScales {
-  const std::byte* first = nullptr;
-  ptrdiff_t second_panel = 0;  // the distance to its scales
-  bool e8m0 = false;           // or else BF16
-
-  // Byte 0 of e8m0 comes out as zero.
-  HWY_INLINE Floats read(int group, int vector) const {
-    const std::byte* panel = first + vector / 2 * second_panel;
-    const int index = group * kHalfStrip + vector % 2 * kLanes;
-    if (!e8m0) return load(reinterpret_cast<const uint16_t*>(panel) + index);
-    const auto bytes =
-        hn::LoadU(hn::Rebind<uint8_t, decltype(kU32)>(), reinterpret_cast<const uint8_t*>(panel) + index);
-    return hn::BitCast(kF32, hn::ShiftLeft<23>(hn::PromoteTo(kU32, bytes)));
-  }
-};
-
 struct PanelProduct {
   const std::byte* inputs = nullptr;  // rows kInputPitchBytes apart
   const void* panel = nullptr;
@@ -67,7 +50,8 @@ struct PanelProduct {
   size_t sums_pitch = 0;
   bool add = false;  // to the sums that are there, as 4-bit weights always do
   Lookahead ahead;
-  GroupScales scales;
+  const void* scales = nullptr;  // of a 4-bit panel's first group; the groups are kHalfStrip apart
+  size_t scales_pitch = 0;       // elements to those of the second panel
 };
 
 template <class Steps, int kRows, int kPanels>
@@ -75,7 +59,7 @@ HWY_INLINE void multiply_step(const typename Steps::Input* input, const typename
                               size_t panel_pitch, typename Steps::Sums (&sums)[kRows][2 * kPanels]) {
   constexpr int kPitch = kInputPitchBytes / sizeof(*input);
   HWY_UNROLL(4)
-  for (int part = 0; part < Steps::kColumns / Steps::kLaneColumns; ++part) {
+  for (int part = 0; part < Steps::kParts; ++part) {
     typename Steps::Weights weights[2 * kPanels];
     HWY_UNROLL(2)
     for (int p = 0; p < kPanels; ++p) Steps::read(step + p * panel_pitch, part, weights + 2 * p);
@@ -124,12 +108,16 @@ HWY_NOINLINE void multiply_panel(const PanelProduct& product) {
     const size_t pitch = product.sums_pitch;
     const auto place = [&](int i) { return out + i % kRows * pitch + i / kRows * kLanes; };
     if constexpr (Steps::kGrouped) {
-      Floats scales[kVectors];
+      const auto* scales = static_cast<const typename Steps::Scale*>(product.scales) + chain * kHalfStrip;
       HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v) scales[v] = product.scales.read(chain, v);
-      HWY_UNROLL(24)
-      for (int i = 0; i < kRows * kVectors; ++i)
-        store(hn::MulAdd(sums[i % kRows][i / kRows], scales[i / kRows], load(place(i))), place(i));
+      for (int v = 0; v < kVectors; ++v) {
+        const Floats scale = load_scales(scales + v / 2 * product.scales_pitch + v % 2 * kLanes);
+        HWY_UNROLL(12)
+        for (int r = 0; r < kRows; ++r) {
+          float* sum = out + r * pitch + v * kLanes;
+          store(hn::MulAdd(sums[r][v], scale, load(sum)), sum);
+        }
+      }
     } else {
       if (product.add) {
         HWY_UNROLL(24)

@@ -64,7 +64,12 @@ struct ByteArithmetic {
   using Sums = Ints;
   static HWY_INLINE auto broadcast(const int8_t* input) { return hn::BitCast(kI8, splat_lane(input)); }
   static HWY_INLINE void multiply_add(hn::Vec<decltype(kI8)> x, Bytes weights, Ints& sums) {
+#if HWY_TARGET == HWY_AVX3_ZEN4
+    // Given the intrinsic, GCC copies and spills the sums, which costs half the speed.
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(weights.raw), "v"(x.raw));
+#else
     sums = hn::SumOfMulQuadAccumulate(kI32, weights, x, sums);
+#endif
   }
 };
 
@@ -75,8 +80,8 @@ struct WordArithmetic {
   static HWY_INLINE Weights broadcast(const int16_t* input) { return hn::BitCast(kI16, splat_lane(input)); }
   static HWY_INLINE void multiply_add(Weights x, Weights weights, Ints& sums) {
     const Ints products = hn::WidenMulPairwiseAdd(kI32, x, weights);
-#if HWY_TARGET == HWY_AVX2
-    asm volatile("vpaddd %1, %0, %0" : "+x"(sums.raw) : "x"(products.raw));  // as in accumulate
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    asm volatile("vpaddd %1, %0, %0" : "+v"(sums.raw) : "v"(products.raw));  // as in accumulate
 #else
     sums = hn::Add(sums, products);
 #endif
@@ -91,6 +96,7 @@ struct StepsOf : Arithmetic {
   using Element = Stored;
   static constexpr int kLaneColumns = 4 / sizeof(typename Arithmetic::Input);
   static constexpr int kColumns = step_columns(kDtype);
+  static constexpr int kParts = kColumns / kLaneColumns;
   static constexpr int kElements = stored_bytes(kDtype, kColumns* kPanelRows) / sizeof(Stored);
   static constexpr bool kGrouped = bits_of(kDtype) == 4;  // each kNibbleGroup columns have their own scales
 };
@@ -196,6 +202,8 @@ struct Int8Steps
 // A step is one vector. Its codes are looked up as BF16, and their scales are left for the sums.
 template <DType kDtype>
 struct NibbleSteps : StepsOf<NarrowArithmetic, uint8_t, kDtype> {
+  using Scale = std::conditional_t<kDtype == DType::kMxfp4, uint8_t, uint16_t>;
+
   struct alignas(64) Tables {
     uint16_t words[32];  // twice over, so that the bit above a code does not matter
     uint8_t low[16];
@@ -238,10 +246,22 @@ struct NibbleSteps : StepsOf<NarrowArithmetic, uint8_t, kDtype> {
   }
 };
 
-// 4-bit codes that have been looked up already.
-struct WidenedNibbleSteps : Bf16Steps {
+// 4-bit codes and their scales, each widened to F32 for many rows to share.
+struct WidenedNibbleSteps : F32Steps {
+  using Scale = float;
   static constexpr bool kGrouped = true;
 };
+
+// Of e8m0, whose byte 0 comes out as zero; of BF16; or of F32.
+template <class Scale>
+HWY_INLINE Floats load_scales(const Scale* scales) {
+  if constexpr (sizeof(Scale) == 1) {
+    const auto bytes = hn::LoadU(hn::Rebind<uint8_t, decltype(kU32)>(), scales);
+    return hn::BitCast(kF32, hn::ShiftLeft<23>(hn::PromoteTo(kU32, bytes)));
+  } else {
+    return load(scales);
+  }
+}
 
 }  // namespace baleen::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

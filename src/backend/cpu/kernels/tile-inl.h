@@ -71,7 +71,8 @@ class TileProduct {
                                      std::conditional_t<std::is_same_v<Input, float>, F32Steps, Bf16Steps>>;
   static constexpr bool kFp8 = std::is_same_v<Steps, Fp8Steps>;
   static constexpr bool kInt8 = std::is_same_v<Steps, Int8Steps>;
-  static constexpr bool kWidens = kFp8 || Steps::kGrouped || std::is_same_v<Steps, F16Steps>;
+  // For a dot product, looking a 4-bit code up again costs less than storing it.
+  static constexpr bool kWidens = kFp8 || (Steps::kGrouped && !kDot) || std::is_same_v<Steps, F16Steps>;
   static constexpr size_t kSumsPitch = std::extent_v<decltype(TileWorkspace::sums), 1>;
 
   void stage_inputs(int col, int depth) const {
@@ -86,23 +87,27 @@ class TileProduct {
     }
   }
 
-  const void* widen_panel(const Element* step, int depth) const {
-    auto* to = reinterpret_cast<uint8_t*>(workspace_.panel);
-    for (int col = 0; col < depth; col += Steps::kColumns, step += Steps::kElements) {
-      HWY_UNROLL(2)
-      for (int part = 0; part < (Steps::kGrouped ? 2 : Steps::kColumns / Steps::kLaneColumns); ++part) {
-        std::conditional_t<Steps::kGrouped, Pairs, typename Steps::Weights> vectors[2];
-        if constexpr (Steps::kGrouped) {
-          Steps::pairs(step, part, vectors);
-        } else {
-          Steps::read(step, part, vectors);
-        }
-        hn::Store(hn::BitCast(kU8, vectors[0]), kU8, to);
-        hn::Store(hn::BitCast(kU8, vectors[1]), kU8, to + sizeof(Floats));
-        to += 2 * sizeof(Floats);
+  // Points the product at a wide copy of its panel.
+  void widen_panel(PanelProduct& product) const {
+    const auto* step = static_cast<const Element*>(product.panel);
+    const Element* const end = step + product.depth / Steps::kColumns * Steps::kElements;
+    for (float* to = workspace_.panel; step != end; step += Steps::kElements) {
+      typename Steps::Weights parts[Steps::kParts][2];
+      HWY_UNROLL(4)
+      for (int part = 0; part < Steps::kParts; ++part) Steps::read(step, part, parts[part]);
+      HWY_UNROLL(8)
+      for (int v = 0; v < 2 * Steps::kParts; ++v, to += kLanes) {
+        hn::Store(hn::BitCast(kU8, parts[v / 2][v % 2]), kU8, reinterpret_cast<uint8_t*>(to));
       }
     }
-    return workspace_.panel;
+    product.panel = workspace_.panel;
+    if constexpr (Steps::kGrouped) {
+      const auto* scales = static_cast<const typename Steps::Scale*>(product.scales);
+      for (int group = 0; group < product.depth / kNibbleGroup; ++group, scales += kHalfStrip) {
+        for (const int i : {0, kLanes}) store(load_scales(scales + i), workspace_.panel_scales[group] + i);
+      }
+      product.scales = workspace_.panel_scales;
+    }
   }
 
   // Prefetches the scales of the block that follows this one, and gives the address of its codes.
@@ -174,25 +179,26 @@ class TileProduct {
                                    .second_stream = static_cast<ptrdiff_t>(weight_.half_bytes()),
                                    .bytes_per_step = ceil_div(
                                        stored_bytes(weight_.shape.dtype, width * columns / 2), runs_.count)}};
+    if constexpr (Steps::kGrouped)
+      product.scales_pitch =
+          (weight_.scale(second, 0) - weight_.scale(top, 0)) / sizeof(typename Steps::Scale);
 
     for (int first = top; first < end; first += width) {
       product.panel = panel_at(first);
+      if constexpr (Steps::kGrouped) product.scales = weight_.scale(first, col / kNibbleGroup);
       if constexpr (kWidens) {
-        if (widens) product.panel = widen_panel(panel_at(first), depth);
-      }
-      if constexpr (Steps::kGrouped) {
-        product.scales = {.first = weight_.scale(first, col / kNibbleGroup),
-                          .second_panel = weight_.scale(second, 0) - weight_.scale(top, 0),
-                          .e8m0 = weight_.shape.dtype == DType::kMxfp4};
+        if (widens) widen_panel(product);
       }
       for (int run = 0, row = 0; run < runs_.count; row += runs_.length(run++)) {
         const int rows = runs_.length(run);
         product.inputs = workspace_.inputs[row];
         product.sums = kFp8 ? unscaled[0] : workspace_.sums[row] + first;
-        if (widens) {
+        if constexpr (!kWidens) {
+          multiply_rows<Steps>(rows, product);
+        } else if (widens) {
           multiply_rows<Widened>(rows, product);
         } else {
-          multiply_rows<Steps, kWidens ? kMostRowsUnwidened : kRegisterRows>(rows, product);
+          multiply_rows<Steps, kMostRowsUnwidened>(rows, product);
         }
         product.ahead.address += product.ahead.bytes_per_step * (depth / columns);
         if constexpr (kFp8) {
