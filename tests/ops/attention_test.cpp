@@ -127,6 +127,36 @@ class Attention : public BackendTest {
     }
   }
 
+  // The second request reuses all the whole pages of the first one's prompt, a step later.
+  void check_prefix_hits(const AttentionShape& shape) {
+    constexpr int kPrompt = 258;
+    constexpr int kLength = kPrompt + 3;
+    for (const bool fp8 : {false, true}) {
+      // Both requests have the same tokens.
+      const Entries same = {
+          [](int /*request*/, int position, int width) { return varied_entries().make(0, position, width); }};
+      AttentionScript missed(16, {kLength, kLength});
+      missed.fp8 = fp8;
+      missed.entries = same;
+      missed.steps = {{prompt(1, 0, kPrompt + 1)}, {generated(1, kPrompt + 1, 2)}};
+      const HostMatrix expected = missed.play(backend(), shape);
+
+      for (const int page_size : {1, 7, 48, 65, 129, 255, 256}) {
+        const int reused = kPrompt / page_size * page_size;
+        AttentionScript hit(page_size, {kLength, kLength});
+        hit.fp8 = fp8;
+        hit.entries = same;
+        std::copy_n(hit.page_tables[0].begin(), reused / page_size, hit.page_tables[1].begin());
+        hit.steps = {{prompt(0, 0, kPrompt)},
+                     {generated(0, kPrompt), prompt(1, reused, kPrompt + 1 - reused)},
+                     {generated(1, kPrompt + 1, 2)}};
+        EXPECT_TRUE(same_bits(hit.play(backend(), shape).slice_rows(kPrompt + 1, kLength - reused),
+                              expected.slice_rows(reused, kLength - reused)))
+            << describe(shape) << (fp8 ? ", FP8 cache" : "") << ", page size " << page_size;
+      }
+    }
+  }
+
   // Enough rows that a back end might share out the work differently.
   void check_large_batch(const AttentionShape& shape, bool fp8) {
     constexpr int kPrompt = 260;
@@ -148,6 +178,7 @@ using LatentAttention = Attention;
 TEST_P(LatentAttention, Prompts) { check_prompts(LatentShape{2}); }
 TEST_P(LatentAttention, GeneratedRowsAndPadding) { check_generated(LatentShape{3}); }
 TEST_P(LatentAttention, SharedPrefix) { check_shared_prefix(LatentShape{2}); }
+TEST_P(LatentAttention, SameBitsAfterAPrefixHit) { check_prefix_hits(LatentShape{1}); }
 TEST_P(LatentAttention, LongContext) { check_long_context(LatentShape{2}); }
 TEST_P(LatentAttention, SameBitsHoweverCutAndPaged) { check_invariance(LatentShape{3}, false); }
 TEST_P(LatentAttention, SameBitsHoweverCutAndPagedInFp8) { check_invariance(LatentShape{2}, true); }
@@ -175,6 +206,7 @@ TEST_P(GroupedAttention, GeneratedRowsAndPadding) {
 }
 
 TEST_P(GroupedAttention, SharedPrefix) { check_shared_prefix(GroupedShape{4, 2, 64}); }
+TEST_P(GroupedAttention, SameBitsAfterAPrefixHit) { check_prefix_hits(GroupedShape{2, 2, 64}); }
 TEST_P(GroupedAttention, LongContext) { check_long_context(GroupedShape{4, 2, 64}); }
 TEST_P(GroupedAttention, SameBitsInALargeBatch) { check_large_batch(GroupedShape{16, 8, 64}, false); }
 TEST_P(GroupedAttention, SameBitsInALargeBatchInFp8) { check_large_batch(GroupedShape{16, 8, 64}, true); }
