@@ -88,7 +88,7 @@ bool is_listed(const Fields& fields, std::string_view key, const std::string& mo
 
 // One module stands for each kind. This only predicts: once the files are at hand, they have the last word.
 void read_compressed_tensors(const Fields& scheme, int last_layer, WeightFormats& formats) {
-  for (const std::string_view key : {"kv_cache_scheme", "sparsity_config", "transform_config"}) {
+  for (const std::string_view key : {"sparsity_config", "transform_config"}) {
     if (const auto object = scheme.object(key); object && !object->keys().empty())
       scheme.refuse(key, "checkpoints with this setting are not supported");
   }

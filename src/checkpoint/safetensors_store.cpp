@@ -27,6 +27,16 @@ bool is_plain(const Tensor& tensor) {
   return dtype && !is_quantized(*dtype);
 }
 
+// A checkpoint may come with scales that were calibrated for an FP8 cache. Nothing is stored in their units,
+// and ours finds a scale for each token, so they are passed over too.
+bool is_unread(const ModelConfig& config, std::string_view name) {
+  constexpr std::string_view kCacheScales[] = {".k_scale", ".v_scale", ".kv_scale", ".q_scale",
+                                               ".prob_scale"};
+  return is_spare_tensor(config, name) ||
+         (name.find(".self_attn.") != std::string_view::npos &&
+          std::ranges::any_of(kCacheScales, [&](std::string_view end) { return name.ends_with(end); }));
+}
+
 // A packed weight's third tensor says how many of its codes are real, and all of them must be.
 void check_sizes(const Tensor& tensor, const std::vector<int64_t>& expected) {
   const std::string& dtype = tensor.stored.dtype;
@@ -116,7 +126,7 @@ class SafetensorsStore final : public WeightStore {
   }
 
   void add_shards(const fs::path& folder, const ModelConfig& config) {
-    const auto spare = [&](const std::string& name) { return is_spare_tensor(config, name); };
+    const auto spare = [&](const std::string& name) { return is_unread(config, name); };
     for (const auto& [file_name, names] : parse_index(read_file(origin_, kMaxIndexBytes), origin_)) {
       const auto needed = std::ranges::find_if_not(names, spare);
       if (needed == names.end()) continue;
@@ -237,7 +247,7 @@ class SafetensorsStore final : public WeightStore {
   void refuse_unexpected(const ModelConfig& config) const {
     const Tensor* first = nullptr;
     for (const auto& [name, tensor] : tensors_) {
-      if (tensor.claimed || is_spare_tensor(config, name)) continue;
+      if (tensor.claimed || is_unread(config, name)) continue;
       if (first == nullptr || name < first->stored.name) first = &tensor;
     }
     if (first != nullptr) first->refuse("has no place in the model that config.json describes");

@@ -10,7 +10,7 @@ target_link_libraries(write_checkpoint PRIVATE baleen_test_checkpoints)
 
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 baleen_test(checkpoint
-  SOURCES config_test.cpp hub_test.cpp mock_hub.cpp stores_test.cpp
+  SOURCES config_test.cpp hub_test.cpp mock_hub.cpp quantization_test.cpp stores_test.cpp
   LINKS baleen_test_checkpoints OpenSSL::Crypto)
 
 baleen_fuzzer(config SOURCES config_fuzzer.cpp LINKS baleen_checkpoint)

@@ -13,9 +13,14 @@ namespace {
 // expert 8.651M, a router 0.131M and the head 209.7M.
 TEST(Bound, AgreesWithV2LitesPublishedSizes) {
   const ModelConfig config = load_config("bench/deepseek-v2-lite");
-  EXPECT_NEAR(decode_cost(config, 1, 0, 6).bytes, 4.903e9, 1e6);
-  EXPECT_NEAR(decode_cost(config, 32, 0, 61).bytes, 29.644e9, 1e6);
-  EXPECT_EQ(decode_cost(config, 2, 1000, 6).bytes - decode_cost(config, 2, 0, 6).bytes, 2000 * 27 * 576 * 2);
+  EXPECT_NEAR(decode_cost(config, DType::kBf16, 1, 0, 6).bytes, 4.903e9, 1e6);
+  EXPECT_NEAR(decode_cost(config, DType::kBf16, 32, 0, 61).bytes, 29.644e9, 1e6);
+  EXPECT_EQ(
+      decode_cost(config, DType::kBf16, 2, 1000, 6).bytes - decode_cost(config, DType::kBf16, 2, 0, 6).bytes,
+      2000 * 27 * 576 * 2);
+  EXPECT_EQ(
+      decode_cost(config, DType::kFp8, 2, 1000, 6).bytes - decode_cost(config, DType::kFp8, 2, 0, 6).bytes,
+      2000 * 27 * 592);
   EXPECT_NEAR(prefill_cost(config, 2048, 64).flops / 2048, 4.767e9, 1e6);
 }
 

@@ -18,12 +18,14 @@ constexpr int kFew = kLongRequests;
 
 class SameBits : public BackendTest {
  protected:
-  void check(std::string_view model, ActivationMode activations = ActivationMode::kBf16) {
+  void check(std::string_view model, ActivationMode activations = ActivationMode::kBf16,
+             bool fp8_cache = false) {
     config_ = tiny_config(model);
     weights_ = make_dummy_weights(config_, 3);
     const EngineOptions plain{.activations = activations,
                               .max_num_seqs = 40,
                               .max_num_batched_tokens = 1024,
+                              .fp8_cache = fp8_cache,
                               .kv_cache_tokens = 4096,
                               .prefix_caching = false,
                               .overlap_scheduling = false,
@@ -86,6 +88,11 @@ class SameBits : public BackendTest {
 TEST_P(SameBits, DeepseekV2Lite) { check("v2_lite"); }
 TEST_P(SameBits, DeepseekV3WithFp8Weights) { check("v3_fp8"); }
 TEST_P(SameBits, DeepseekV3WithFp8Activations) { check("v3_fp8", ActivationMode::kFp8); }
+TEST_P(SameBits, DeepseekV3WithInt8) { check("v3_int8", ActivationMode::kAuto); }
+TEST_P(SameBits, DeepseekV3WithInt4Experts) { check("v3_int4"); }
+TEST_P(SameBits, DeepseekV3WithMxfp4Everywhere) { check("v3_situ"); }
+TEST_P(SameBits, DeepseekV3WithMxfp4ExpertsAndAllElseInFp8) { check("v3_mxfp4", ActivationMode::kFp8, true); }
+TEST_P(SameBits, GraniteMoeWithAnFp8Cache) { check("granite", ActivationMode::kBf16, true); }
 TEST_P(SameBits, GraniteMoe) { check("granite"); }
 TEST_P(SameBits, Llama) { check("llama_f16"); }
 

@@ -40,6 +40,7 @@ class RankBits : public BackendTest {
   EngineOptions options(const Layout& layout, Mode mode = {}) const {
     EngineOptions chosen = small_steps(layout);
     chosen.activations = activations_;
+    chosen.fp8_cache = fp8_cache_;
     chosen.exchange_mode = mode;
     chosen.dual_batch = true;
     return chosen;
@@ -81,6 +82,7 @@ class RankBits : public BackendTest {
 
   TinyModel model_{"v3_wide", kNarrow};
   ActivationMode activations_ = ActivationMode::kBf16;
+  bool fp8_cache_ = false;
   std::vector<Request> requests_;
   std::vector<Update> expected_;
   std::vector<Update> results_;
@@ -112,6 +114,20 @@ TEST_P(RankBits, Fp8Dispatch) {
   expect_bits_of(TinyModel("v3_wide_fp8", R"({"num_attention_heads": 1, "moe_intermediate_size": 128})"), {},
                  16, ActivationMode::kFp8);
   check({.groups = 8, .nodes = 2}, {});
+}
+
+// The experts' 96 channels are cut into 64 and 32.
+TEST_P(RankBits, QuantizedExpertsWholeAndSlicedWithAnFp8Cache) {
+  fp8_cache_ = true;
+  for (const auto& [model, activations] : {std::pair{"v3_int8", ActivationMode::kAuto},
+                                           {"v3_int4", ActivationMode::kBf16},
+                                           {"v3_mxfp4", ActivationMode::kFp8}}) {
+    SCOPED_TRACE(model);
+    expect_bits_of(TinyModel(model), {}, 8, activations);
+    check({.groups = 4, .nodes = 2}, {});
+    expect_bits_of(TinyModel(model), {.group_size = 2, .expert_slices = 2}, 8, activations);
+    check({.groups = 2, .group_size = 2, .expert_slices = 2}, {});
+  }
 }
 
 TEST_P(RankBits, SlicedLayoutsEqualTheFewestRanksWithTheirSlicing) {

@@ -22,12 +22,18 @@ class Transformers : public testing::TestWithParam<std::tuple<std::string_view, 
 
   void compare(const Expected& expected, const ModelConfig& config, const WeightStore& weights,
                const Layout& layout = {}) {
-    EngineOptions options = comparison_options();
+    EngineOptions options = comparison_options(config);
     options.layout = layout;
     options.watchdog_seconds = 120;
     compare(expected, config, weights, options, kMedianBf16Error);
+    options.fp8_cache = true;
+    compare(expected, config, weights, options, kMedianFp8CacheError);
+    if (!config.formats.has(DType::kFp8)) return;
     options.activations = ActivationMode::kFp8;
-    if (config.formats.has(DType::kFp8)) compare(expected, config, weights, options, kMedianFp8Error);
+    for (const bool fp8_cache : {false, true}) {
+      options.fp8_cache = fp8_cache;
+      compare(expected, config, weights, options, kMedianFp8Error);
+    }
   }
 
   const std::string_view model_ = std::get<0>(GetParam());
@@ -35,24 +41,24 @@ class Transformers : public testing::TestWithParam<std::tuple<std::string_view, 
  private:
   void compare(const Expected& expected, const ModelConfig& config, const WeightStore& weights,
                const EngineOptions& options, float tolerance) {
-    const bool fp8 = options.activations == ActivationMode::kFp8;
-    const bool exact = backend_name_ == "reference" && !fp8;
     std::vector<std::unique_ptr<Backend>> backends;
     if (options.layout.ranks() == 1) {
       backends.push_back(make_backend(backend_name_));
     } else {
       backends = open_ranks(backend_name_, options.layout.ranks());
     }
-    const DType activations = fp8 ? DType::kFp8 : backends[0]->traits().activation_dtype;
     const Deployment deployment(std::move(backends), config, weights, options);
     Engine& engine = *deployment.engine;
+    const StepPlan& steps = engine.plan().steps;
+    const bool exact = steps.activations == DType::kF32 && steps.cache_dtype == DType::kF32;
+    EXPECT_EQ(steps.cache_dtype == DType::kFp8, options.fp8_cache);
 
     const auto check = [&](std::string_view role, const Errors& errors, size_t fewest_positions) {
       ASSERT_GE(errors.tokens.size(), fewest_positions) << role;
-      const std::string summary =
-          fmt::format("{} on {} ({}), {} activations, {} {} positions: median error {:.2g}, largest {:.2g}",
-                      expected.model, backend_name_, describe_layout(engine.plan().steps),
-                      name_of(activations), errors.tokens.size(), role, errors.median(), errors.largest());
+      const std::string summary = fmt::format(
+          "{} on {} ({}), {} activations, {} cache, {} {} positions: median error {:.2g}, largest {:.2g}",
+          expected.model, backend_name_, describe_layout(steps), name_of(steps.activations),
+          name_of(steps.cache_dtype), errors.tokens.size(), role, errors.median(), errors.largest());
       fmt::print("{}\n", summary);
       if (exact) {
         EXPECT_LT(errors.largest(), kLargestReferenceError)
@@ -89,13 +95,18 @@ class TinyModel : public Transformers {
 TEST_P(TinyModel, AgreesWithTransformers) { compare_in({Layout{}}); }
 
 // The experts of "v2" and "v3" are too narrow to slice, and the second member has none of the latter's shared
-// one. The second head of "v3_fp8" begins inside a block. With four members, KV heads repeat.
+// one. The second head of "v3_fp8" begins inside a block. With four members, KV heads repeat. Experts
+// of 96 channels are cut into 64 and 32.
 TEST_P(TinyModel, AgreesWithTransformersWhenSliced) {
   const std::map<std::string_view, std::vector<Layout>> layouts = {
       {"v2_lite", {{.group_size = 2, .expert_slices = 2}, {.groups = 2, .expert_slices = 2}}},
       {"v2", {{.groups = 3, .group_size = 2}}},
       {"v3", {{.group_size = 2}}},
       {"v3_fp8", {{.group_size = 2, .expert_slices = 2}}},
+      {"v3_int8", {{.group_size = 2, .expert_slices = 2}}},
+      {"v3_int4", {{.group_size = 2, .expert_slices = 2}, {.groups = 3, .expert_slices = 3}}},
+      {"v3_mxfp4", {{.group_size = 2, .expert_slices = 2}}},
+      {"v3_situ", {{.group_size = 2, .expert_slices = 2}}},
       {"granite", {{.group_size = 4, .expert_slices = 2}}},
       {"granite_f32", {{.group_size = 2, .expert_slices = 2}}},
       {"llama", {{.group_size = 3}}},
@@ -108,33 +119,50 @@ INSTANTIATE_TEST_SUITE_P(, TinyModel,
                          name_of_case);
 
 // These can be sliced more ways. One rank of the reference back end stands in for transformers.
-class WideModel : public Transformers {};
+class WideModel : public Transformers {
+ protected:
+  void compare_with_one_rank(const ModelConfig& config, const Layout& layout) {
+    const auto weights = make_dummy_weights(config, 11);
+    Expected expected{.model = std::string(model_), .prompt_tokens = 21};
+    for (int i = 0; i < expected.prompt_tokens; ++i)
+      expected.tokens.push_back(static_cast<TokenId>(mix64(i) % config.vocabulary));
+    {
+      const auto backend = make_backend("reference");
+      const Request request{.prompt = expected.tokens,
+                            .sampling = {.temperature = 0},
+                            .max_tokens = 16,
+                            .logprobs = 3,
+                            .prompt_logprobs = 3};
+      const Update update =
+          complete(*start_engine(*backend, config, *weights, comparison_options(config)), {request}).front();
+      expected.scores = update.prompt_scores;
+      for (const ScoredToken& score : update.tokens) {
+        expected.scores.push_back(score);
+        expected.tokens.push_back(score.token);
+      }
+    }
+    compare(expected, config, *weights, layout);
+  }
+};
+
 TEST_P(WideModel, AgreesWithOneRankWhenSliced) {
   const ModelConfig config = tiny_config(model_, R"({"num_hidden_layers": 2})");
-  const auto weights = make_dummy_weights(config, 11);
-  Expected expected{.model = std::string(model_), .prompt_tokens = 21};
-  for (int i = 0; i < expected.prompt_tokens; ++i)
-    expected.tokens.push_back(static_cast<TokenId>(mix64(i) % config.vocabulary));
-  {
-    const auto backend = make_backend("reference");
-    const Request request{.prompt = expected.tokens,
-                          .sampling = {.temperature = 0},
-                          .max_tokens = 16,
-                          .logprobs = 3,
-                          .prompt_logprobs = 3};
-    const Update update =
-        complete(*start_engine(*backend, config, *weights, comparison_options()), {request}).front();
-    expected.scores = update.prompt_scores;
-    for (const ScoredToken& score : update.tokens) {
-      expected.scores.push_back(score);
-      expected.tokens.push_back(score.token);
-    }
-  }
-  compare(expected, config, *weights,
-          {.group_size = 8, .expert_slices = config.formats.has(DType::kFp8) ? 2 : 8});
+  compare_with_one_rank(config, {.group_size = 8, .expert_slices = config.formats.has(DType::kFp8) ? 2 : 8});
 }
 INSTANTIATE_TEST_SUITE_P(, WideModel,
                          testing::Combine(testing::Values<std::string_view>("v3_wide", "v3_wide_fp8"),
+                                          testing::ValuesIn(all_backends())),
+                         name_of_case);
+
+// Two ranks get 384 channels, and six get 352.
+using ExpertsOf2880 = WideModel;
+TEST_P(ExpertsOf2880, AgreeWithOneRankWhenSlicedEightWays) {
+  compare_with_one_rank(tiny_config(model_, R"({"moe_intermediate_size": 2880, "n_routed_experts": 8,
+                                                "n_shared_experts": 0, "hidden_size": 64})"),
+                        {.groups = 8, .expert_slices = 8});
+}
+INSTANTIATE_TEST_SUITE_P(, ExpertsOf2880,
+                         testing::Combine(testing::Values<std::string_view>("v3_int4", "v3_mxfp4", "v3_int8"),
                                           testing::ValuesIn(all_backends())),
                          name_of_case);
 

@@ -69,8 +69,8 @@ Expected read_expected(std::string_view name) {
 float Errors::largest() const { return std::max(std::ranges::max(tokens), std::ranges::max(alternatives)); }
 float Errors::median() const { return std::max(median_of(tokens), median_of(alternatives)); }
 
-EngineOptions comparison_options(ActivationMode activations) {
-  return {.activations = activations,
+EngineOptions comparison_options(const ModelConfig& config) {
+  return {.activations = config.formats.has(DType::kInt8) ? ActivationMode::kAuto : ActivationMode::kBf16,
           .max_model_len = 256,
           .max_num_seqs = 2,
           .max_num_batched_tokens = 256,

@@ -35,9 +35,11 @@ struct Errors {
 
 inline constexpr float kLargestReferenceError = 0.001F;
 inline constexpr float kMedianBf16Error = 0.08F;
+inline constexpr float kMedianFp8CacheError = 0.12F;
 inline constexpr float kMedianFp8Error = 0.22F;
 
-EngineOptions comparison_options(ActivationMode activations = ActivationMode::kBf16);
+// Activations are not quantized, unless the weights are int8.
+EngineOptions comparison_options(const ModelConfig& config);
 
 // Scores the first `length` tokens as one prompt.
 Errors errors_as_prompt(Service& engine, const Expected& expected, size_t length);

@@ -21,7 +21,7 @@ struct OpenWeight {
   std::string name;
   WeightShape shape;  // as stored
   std::vector<float> values;
-  std::vector<float> scales;  // FP8 only; an edit that applies them itself empties this
+  std::vector<float> scales;  // if it is quantized; an edit that applies them itself empties this
 
   float& at(int row, int col) { return values[static_cast<size_t>(row) * shape.cols + col]; }
 };

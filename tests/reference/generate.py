@@ -9,7 +9,6 @@ change.
 """
 
 import argparse
-import json
 import random
 import subprocess
 import tempfile
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from quantized import apply_gating, widen_checkpoint
 
 HERE = Path(__file__).parent
 FORMAT = 1
@@ -26,7 +25,6 @@ SHARDS = 3
 PROMPT_TOKENS = 160  # more than one tile of any attention kernel
 GENERATED_TOKENS = 32
 ALTERNATIVES = 3
-FP8_BLOCK = 128
 
 REAL_MODELS = {
     "granite_real": ("ibm-granite/granite-3.1-1b-a400m-instruct", "0da7a48b0276d500ce5922fd2b33944091fc6c09"),
@@ -41,28 +39,6 @@ PASSAGE = (
     "Question: Why might filtering be a better way for a very large animal to feed than hunting?\n"
     "Answer: There are three main reasons. First,"
 )
-
-
-def dequantize(weight: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
-    """Indexes the scales by row and column. transformers infers a block size, wrongly for partial blocks."""
-    rows, cols = (torch.arange(size) // FP8_BLOCK for size in weight.shape)
-    return weight.float() * scales[rows[:, None], cols[None, :]]
-
-
-def widen_fp8_checkpoint(folder: Path) -> None:
-    """Rewrites a block-FP8 checkpoint in place as a plain one of the same values."""
-    config = json.loads((folder / "config.json").read_text())
-    if config.pop("quantization_config", None) is None:
-        return
-    tensors = {}
-    for shard in sorted(folder.glob("*.safetensors")):
-        tensors.update({name: tensor.clone() for name, tensor in load_file(shard).items()})
-        shard.unlink()
-    for name in [name for name, tensor in tensors.items() if tensor.dtype == torch.float8_e4m3fn]:
-        tensors[name] = dequantize(tensors[name], tensors.pop(name + "_scale_inv"))
-    (folder / "model.safetensors.index.json").unlink()
-    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
-    (folder / "config.json").write_text(json.dumps(config))
 
 
 def load(source: str, revision: str | None = None) -> torch.nn.Module:
@@ -114,8 +90,10 @@ def describe_tiny(name: str, writer: Path) -> str:
     with tempfile.TemporaryDirectory() as folder:
         config = HERE / "models" / name / "config.json"
         subprocess.run([writer, config, folder, str(SEED), str(SHARDS)], check=True)
-        widen_fp8_checkpoint(Path(folder))
+        gating = widen_checkpoint(Path(folder))
         model = load(folder)
+        if gating is not None:
+            apply_gating(model, gating)
         draw = random.Random(name)
         prompt = [int(draw.random() * model.config.vocab_size) for _ in range(PROMPT_TOKENS)]
         return describe(model, prompt, [f"model {name}", f"seed {SEED}"])

@@ -29,9 +29,12 @@ Errors errors_with(const Trap& trap) {
   std::unique_ptr<WeightStore> weights = make_dummy_weights(config, expected.seed);
   std::unique_ptr<Backend> backend = make_backend("reference");
   if (trap.change_config) trap.change_config(config);
-  if (trap.edit_weight) weights = with_edit(std::move(weights), trap.edit_weight);
+  if (trap.edit_weight) {
+    weights = with_edit(std::move(weights), trap.edit_weight);
+    config.formats = stored_formats(*weights, config);
+  }
   if (trap.route) backend = with_route_hook(std::move(backend), trap.route);
-  const auto engine = start_engine(*backend, config, *weights, comparison_options());
+  const auto engine = start_engine(*backend, config, *weights, comparison_options(config));
   // Most traps show at once, and what fails on a prefix fails on the whole.
   const Errors early = errors_as_prompt(*engine, expected, 32);
   return early.largest() >= kLargestReferenceError
@@ -241,12 +244,58 @@ std::vector<Trap> layout_traps() {
   };
 }
 
+// Changes each code of the weights that have this dtype.
+WeightEdit recode(DType dtype, const std::function<float(float)>& change) {
+  return [=](OpenWeight& weight) {
+    if (weight.shape.dtype == dtype) std::ranges::transform(weight.values, weight.values.begin(), change);
+  };
+}
+
+void swap_nibbles(OpenWeight& weight) {
+  if (bits_of(weight.shape.dtype) != 4) return;
+  for (size_t i = 0; i < weight.values.size(); i += 2) std::swap(weight.values[i], weight.values[i + 1]);
+}
+
+void scale_by_the_first_row(OpenWeight& weight) {
+  if (!weight.scales.empty()) std::ranges::fill(weight.scales, float{weight.scales[0]});
+}
+
+void double_nibble_scales(OpenWeight& weight) {
+  if (bits_of(weight.shape.dtype) != 4) return;
+  for (float& scale : weight.scales) scale *= 2;
+}
+
+std::vector<Trap> quantization_traps() {
+  const auto as_signed = [](float code) { return code < 0 ? code + 8 : code - 8; };
+  return {
+      {.name = "Int4HighNibbleFirst", .model = "v3_int4", .edit_weight = swap_nibbles},
+      {.name = "Int4InTwosComplement", .model = "v3_int4", .edit_weight = recode(DType::kInt4, as_signed)},
+      {.name = "Mxfp4HighNibbleFirst", .model = "v3_mxfp4", .edit_weight = swap_nibbles},
+      {.name = "Mxfp4ExponentOffByOne", .model = "v3_mxfp4", .edit_weight = double_nibble_scales},
+      {.name = "Mxfp4SubnormalFlushed",
+       .model = "v3_mxfp4",
+       .edit_weight = recode(DType::kMxfp4, [](float code) { return std::abs(code) < 1 ? 0 : code; })},
+      {.name = "Int8ScaledByTensor", .model = "v3_int8", .edit_weight = scale_by_the_first_row},
+      {"ClampLeftOut", "v3_mxfp4", [](ModelConfig& c) { c.gating = {}; }},
+      {"ClampOnTheGateOnly", "v3_mxfp4", [](ModelConfig& c) { c.gating.up_limit = 1e6; }},
+      {"ClampOfGptOss", "v3_mxfp4", [](ModelConfig& c) { c.gating.kind = Gating::Kind::kGptOss; }},
+      {"SituTakenForSilu", "v3_situ", [](ModelConfig& c) { c.gating = {}; }},
+      {"SituLimitsSwapped", "v3_situ",
+       [](ModelConfig& c) { std::swap(c.gating.gate_limit, c.gating.up_limit); }},
+  };
+}
+
 std::vector<Trap> controls() {
+  const auto no_edit = [](OpenWeight&) {};
   return {
       rotary_trap("SameRotation", "v2", "{}"),
       {.name = "RightRouter", .model = "v3", .route = v3_router(-INFINITY, false)},
       {.name = "RightBlocks", .model = "v3_fp8", .edit_weight = scale_in_blocks(false, false)},
-      {.name = "NoEdit", .model = "v3_fp8", .edit_weight = [](OpenWeight&) {}},
+      {.name = "NoEdit", .model = "v3_fp8", .edit_weight = no_edit},
+      // In F32 they meet unquantized activations, so this is what shows that int8 weights are read exactly.
+      {.name = "Int8Unedited", .model = "v3_int8", .edit_weight = no_edit},
+      {.name = "Int4Unedited", .model = "v3_int4", .edit_weight = no_edit},
+      {.name = "Mxfp4Unedited", .model = "v3_mxfp4", .edit_weight = no_edit},
   };
 }
 
@@ -262,6 +311,7 @@ TEST_P(PlantedTrap, FailsTheComparison) {
 INSTANTIATE_TEST_SUITE_P(Rotary, PlantedTrap, testing::ValuesIn(rotary_traps()), name_of_case);
 INSTANTIATE_TEST_SUITE_P(Routing, PlantedTrap, testing::ValuesIn(routing_traps()), name_of_case);
 INSTANTIATE_TEST_SUITE_P(Layout, PlantedTrap, testing::ValuesIn(layout_traps()), name_of_case);
+INSTANTIATE_TEST_SUITE_P(Quantization, PlantedTrap, testing::ValuesIn(quantization_traps()), name_of_case);
 
 class TrapControl : public testing::TestWithParam<Trap> {};
 TEST_P(TrapControl, PassesTheComparison) {

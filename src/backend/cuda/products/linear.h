@@ -5,7 +5,7 @@
 
 namespace baleen::cuda {
 
-// Stream::linear. Only int8 weights need scratch.
+// Stream::linear. It needs no scratch.
 void linear(Queue& queue, const LinearArgs& args);
 
 }  // namespace baleen::cuda
