@@ -26,7 +26,7 @@ jobs_for() {
       shards "$1" exchange_test "$in_turns" 2
       for test in Linear.F32 Linear.Fp8WithQuantizedInput Experts.{Bf16,Fp8WithPlainInput,Fp8WithQuantizedInput} \
         Norm.AddsAndQuantizes Route.BiasChoosesButDoesNotWeigh {Latent,Grouped}Attention.GeneratedRowsAndPadding \
-        Sample.ALogitThatIsNotFiniteIsReported; do
+        LatentAttention.EveryHeadCount Sample.ALogitThatIsNotFiniteIsReported; do
         shards "$1" ops_test "$test/cuda" 1
       done
       ;;

@@ -1,6 +1,7 @@
 // Lengths and batch sizes at which the CUDA kernels change how they cut the work.
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -139,6 +140,35 @@ INSTANTIATE_TEST_SUITE_P(, Boundaries,
                          testing::Values(LatentShape{16}, LatentShape{37}, LatentShape{128, DType::kFp8},
                                          GroupedShape{9, 3, 64}, GroupedShape{70, 1, 128}),
                          name_shape);
+
+// The parameter is the cache's dtype. The kernels divide by the page size with a multiplication, and an FP8
+// page is laid out by it.
+class EveryPageSize : public testing::TestWithParam<DType> {
+ protected:
+  void SetUp() override { skip_unless_available("cuda"); }
+
+  static void check(const AttentionShape& shape) {
+    constexpr int kPrompt = 257;
+    const std::unique_ptr<Backend> backend = make_backend("cuda");
+    const auto play = [&](int page_size) {
+      AttentionScript script(page_size, {kPrompt + 2});
+      script.fp8 = GetParam() == DType::kFp8;
+      script.steps = {{generated(0, kPrompt, 2), prompt(0, 0, kPrompt)}};
+      return script.play(*backend, shape);
+    };
+    const HostMatrix expected = play(1);
+    ASSERT_TRUE(std::ranges::all_of(expected.values, [](float value) { return std::isfinite(value); }));
+    for (int page_size = 2; page_size <= 256; ++page_size) {
+      ASSERT_TRUE(same_bits(play(page_size), expected)) << "page size " << page_size;
+    }
+  }
+};
+
+TEST_P(EveryPageSize, GivesLatentAttentionTheSameBits) { check(LatentShape{1}); }
+TEST_P(EveryPageSize, GivesGroupedAttentionTheSameBits) { check(GroupedShape{3, 3, 64}); }
+
+INSTANTIATE_TEST_SUITE_P(, EveryPageSize, testing::Values(DType::kBf16, DType::kFp8),
+                         [](const auto& test) { return std::string(name_of(test.param)); });
 
 }  // namespace
 }  // namespace baleen::test

@@ -90,6 +90,46 @@ class Replay : public testing::TestWithParam<DType> {
     EXPECT_TRUE(same_bits(generate(kind, true), expected));
   }
 
+  void check_latent(const LatentShape& shape) {
+    const auto weights = backend_->pack_latent(shape, random_weight(shape.up_projection(), 1));
+    const auto make_layer = [&](Workbench& bench, const RowLayout& layout, Matrix queries, Matrix out,
+                                Scratch scratch) {
+      const LatentAttentionArgs args = {
+          .queries = queries,
+          .latents = input_of(bench, LatentShape::cache_width(), 7),
+          .norm_weight = bench.array(std::vector<float>(LatentShape::kLatent, 1)),
+          .weights = weights.get(),
+          .rotary = rotary_of(bench),
+          .softmax_scale = 0.3F,
+          .layout = layout,
+          .cache = cache_of(bench, LatentShape::cache_width()),
+          .out = out,
+          .scratch = scratch};
+      return [&bench, args] { bench.stream().latent_attention(args); };
+    };
+    check({make_layer, shape.heads * (LatentShape::kUnrotated + LatentShape::kRotary),
+           shape.heads * LatentShape::kValue, backend_->attention_scratch_bytes(shape, kLimits)});
+  }
+
+  void check_grouped(const GroupedShape& shape) {
+    const auto make_layer = [&](Workbench& bench, const RowLayout& layout, Matrix queries, Matrix out,
+                                Scratch scratch) {
+      const GroupedAttentionArgs args = {.shape = shape,
+                                         .queries = queries,
+                                         .keys = input_of(bench, shape.cache_width() / 2, 7),
+                                         .values = input_of(bench, shape.cache_width() / 2, 8),
+                                         .rotary = rotary_of(bench),
+                                         .softmax_scale = 0.5F,
+                                         .layout = layout,
+                                         .cache = cache_of(bench, shape.cache_width()),
+                                         .out = out,
+                                         .scratch = scratch};
+      return [&bench, args] { bench.stream().grouped_attention(args); };
+    };
+    const int width = shape.heads * shape.head_size;
+    check({make_layer, width, width, backend_->attention_scratch_bytes(shape, kLimits)});
+  }
+
   static PagedCache cache_of(Workbench& bench, int width) {
     return {bench.scratch(cache_token_bytes(GetParam(), width) * kPage * kPages).data(), kPage, kPages,
             GetParam() == DType::kFp8};
@@ -99,51 +139,15 @@ class Replay : public testing::TestWithParam<DType> {
     return bench.input(random_matrix(kRows, width, seed), DType::kBf16);
   }
 
-  static Rotary rotary_of(Workbench& bench) { return {bench.array(random_matrix(1, 32, 9).values)}; }
+  static Rotary rotary_of(Workbench& bench) { return {bench.array(random_matrix(1, 64, 9).values)}; }
 
   std::unique_ptr<Backend> backend_;
 };
 
-TEST_P(Replay, LatentAttention) {
-  const LatentShape shape = {.heads = 16};
-  const auto weights = backend_->pack_latent(shape, random_weight(shape.up_projection(), 1));
-  const auto make_layer = [&](Workbench& bench, const RowLayout& layout, Matrix queries, Matrix out,
-                              Scratch scratch) {
-    const LatentAttentionArgs args = {.queries = queries,
-                                      .latents = input_of(bench, LatentShape::cache_width(), 7),
-                                      .norm_weight = bench.array(std::vector<float>(LatentShape::kLatent, 1)),
-                                      .weights = weights.get(),
-                                      .rotary = rotary_of(bench),
-                                      .softmax_scale = 0.3F,
-                                      .layout = layout,
-                                      .cache = cache_of(bench, LatentShape::cache_width()),
-                                      .out = out,
-                                      .scratch = scratch};
-    return [&bench, args] { bench.stream().latent_attention(args); };
-  };
-  check({make_layer, shape.heads * (LatentShape::kUnrotated + LatentShape::kRotary),
-         shape.heads * LatentShape::kValue, backend_->attention_scratch_bytes(shape, kLimits)});
-}
-
-TEST_P(Replay, GroupedAttention) {
-  const GroupedShape shape = {.heads = 16, .kv_heads = 8, .head_size = 64};
-  const auto make_layer = [&](Workbench& bench, const RowLayout& layout, Matrix queries, Matrix out,
-                              Scratch scratch) {
-    const GroupedAttentionArgs args = {.shape = shape,
-                                       .queries = queries,
-                                       .keys = input_of(bench, shape.cache_width() / 2, 7),
-                                       .values = input_of(bench, shape.cache_width() / 2, 8),
-                                       .rotary = rotary_of(bench),
-                                       .softmax_scale = 0.5F,
-                                       .layout = layout,
-                                       .cache = cache_of(bench, shape.cache_width()),
-                                       .out = out,
-                                       .scratch = scratch};
-    return [&bench, args] { bench.stream().grouped_attention(args); };
-  };
-  const int width = shape.heads * shape.head_size;
-  check({make_layer, width, width, backend_->attention_scratch_bytes(shape, kLimits)});
-}
+TEST_P(Replay, NarrowLatentAttention) { check_latent({.heads = 16}); }
+TEST_P(Replay, WideLatentAttention) { check_latent({.heads = 70}); }
+TEST_P(Replay, GroupedAttentionOfSize64) { check_grouped({.heads = 16, .kv_heads = 8, .head_size = 64}); }
+TEST_P(Replay, GroupedAttentionOfSize128) { check_grouped({.heads = 12, .kv_heads = 3, .head_size = 128}); }
 
 INSTANTIATE_TEST_SUITE_P(, Replay, testing::Values(DType::kBf16, DType::kFp8),
                          [](const auto& test) { return std::string(name_of(test.param)); });
