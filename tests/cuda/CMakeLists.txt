@@ -3,5 +3,5 @@ if(NOT BALEEN_CUDA)
 endif()
 
 baleen_test(cuda
-  SOURCES device_test.cpp graph_test.cpp link_test.cpp tiling_test.cpp true_size_test.cpp
+  SOURCES device_test.cpp graph_test.cpp link_test.cpp strips_test.cpp tiling_test.cpp true_size_test.cpp
   LINKS baleen_cuda baleen_engine baleen_test_support CUDA::cudart_static)

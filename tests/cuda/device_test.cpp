@@ -129,6 +129,7 @@ TEST_P(Gpu, CallsThatWouldTouchOtherMemoryAreRefused) {
   expect_refused([](MlpArgs& args) { args.scratch = args.scratch.first(16); }, "bytes of scratch but got 16");
   expect_refused([](MlpArgs& args) { args.out.cols = 32; }, "[3, 64] but is");
   expect_refused([](MlpArgs& args) { args.input.values.stride += 1; }, "16-byte boundaries");
+  expect_refused([](MlpArgs& args) { args.gating.kind = Gating::Kind::kSitu; }, "limits should be positive");
   EXPECT_THAT([&] { backend().pack_matrix(random_weight({DType::kBf16, 8, 40}, 1)); },
               ThrowsMessage<Error>(HasSubstr("multiple of 32")));
   bench.finish();

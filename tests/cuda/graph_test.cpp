@@ -14,18 +14,19 @@
 namespace baleen::test {
 namespace {
 
-// A few routed FP8 layers that reuse one set of buffers, so that each kernel depends on those before it and
+// A few routed layers that reuse one set of buffers, so that each kernel depends on those before it and
 // overwrites what they read.
 class Layers {
  public:
-  Layers(Backend& backend, int rows)
+  Layers(Backend& backend, int rows, DType shared = DType::kBf16, DType experts = DType::kFp8)
       : router_(backend.pack_matrix(random_weight({DType::kBf16, kRule.experts, kHidden}, 1))),
-        shared_(backend.pack_mlps(random_mlps(kShared, 2))),
-        experts_(backend.pack_mlps(random_mlps(kExperts, 3))),
+        shared_(backend.pack_mlps(random_mlps({shared, 1, kHidden, 256}, 2))),
+        experts_(backend.pack_mlps(random_mlps({experts, kRule.experts, kHidden, 128}, 3))),
         bench_(backend),
         rows_(rows),
-        scratch_(bench_.scratch(std::max(backend.mlp_scratch_bytes(kShared, rows),
-                                         backend.experts_scratch_bytes(kExperts, rows, kRule.picks)))) {}
+        scratch_(
+            bench_.scratch(std::max(backend.mlp_scratch_bytes(shared_->shape, rows),
+                                    backend.experts_scratch_bytes(experts_->shape, rows, kRule.picks)))) {}
 
   Stream& stream() { return bench_.stream(); }
   HostMatrix result() { return bench_.read(residual_); }
@@ -62,8 +63,6 @@ class Layers {
  private:
   static constexpr int kHidden = 512;
   static constexpr RoutingRule kRule{.experts = 16, .picks = 4, .normalize = true};
-  static constexpr MlpShape kShared{DType::kBf16, 1, kHidden, 256};
-  static constexpr MlpShape kExperts{DType::kFp8, kRule.experts, kHidden, 128};
 
   std::unique_ptr<PackedMatrix> router_;
   std::unique_ptr<PackedMlps> shared_;
@@ -96,20 +95,23 @@ HostMatrix run_one_at_a_time(Layers& layers, uint64_t seed) {
 using Graphs = BackendTest;
 
 TEST_P(Graphs, OverlapAndReplayChangeNoBitWhateverTheRouting) {
-  for (const int rows : {1, 5, 150}) {
-    SCOPED_TRACE(testing::Message() << rows << " rows");
-    Layers layers(backend(), rows);
-    const std::unique_ptr<Graph> graph = layers.stream().capture([&] { layers.run(); });
-    for (uint64_t seed = 0; seed < 4; ++seed) {
-      const HostMatrix expected = run_one_at_a_time(layers, seed);
-      layers.set_input(seed + 10);
-      layers.run();  // leaves another input's picks and tiles behind
-      layers.set_input(seed);
-      layers.stream().replay(*graph);
-      EXPECT_TRUE(same_bits(layers.result(), expected)) << "replayed";
-      layers.set_input(seed);
-      layers.run();
-      EXPECT_TRUE(same_bits(layers.result(), expected)) << "overlapped";
+  using enum DType;
+  for (const auto& [shared, experts] : {std::pair{kBf16, kFp8}, {kInt8, kInt8}, {kInt4, kMxfp4}}) {
+    for (const int rows : {1, 5, 150}) {
+      SCOPED_TRACE(testing::Message() << rows << " rows, " << name_of(experts));
+      Layers layers(backend(), rows, shared, experts);
+      const std::unique_ptr<Graph> graph = layers.stream().capture([&] { layers.run(); });
+      for (uint64_t seed = 0; seed < 4; ++seed) {
+        const HostMatrix expected = run_one_at_a_time(layers, seed);
+        layers.set_input(seed + 10);
+        layers.run();  // leaves another input's picks and tiles behind
+        layers.set_input(seed);
+        layers.stream().replay(*graph);
+        EXPECT_TRUE(same_bits(layers.result(), expected)) << "replayed";
+        layers.set_input(seed);
+        layers.run();
+        EXPECT_TRUE(same_bits(layers.result(), expected)) << "overlapped";
+      }
     }
   }
 }

@@ -6,6 +6,7 @@
 
 #include "backend/cuda/products/mlp.h"
 #include "backend/cuda/products/product.h"
+#include "backend/cuda/rows/rows.h"
 #include "support/backends.h"
 #include "support/compare.h"
 #include "support/random.h"
@@ -20,11 +21,9 @@ struct Form {
   DType dtype;
   bool quantized;
 };
-constexpr Form kForms[] = {{DType::kBf16, false},
-                           {DType::kFp8, true},
-                           {DType::kFp8, false},
-                           {DType::kF16, false},
-                           {DType::kF32, false}};
+constexpr Form kForms[] = {{DType::kBf16, false}, {DType::kFp8, true},   {DType::kFp8, false},
+                           {DType::kInt8, false}, {DType::kInt4, false}, {DType::kMxfp4, false},
+                           {DType::kF16, false},  {DType::kF32, false}};
 
 std::string describe(const Form& form) {
   return std::string(name_of(form.dtype)) + (form.quantized ? " with codes" : "");
@@ -35,13 +34,18 @@ class Tilings : public BackendTest {
   // Enough steps to go round every ring of stages.
   static constexpr int kInputs = 2208;
 
-  void check(const cuda::TiledWeights& weights, const Form& form, DType out_dtype) {
-    // Enough for clusters to take several tiles each.
-    constexpr int kRows = 1125;
+  // The rows are by default enough for clusters to take several tiles each.
+  void check(const cuda::TiledWeights& weights, const Form& form, DType out_dtype, int all_rows = 1125) {
     Workbench inputs(backend());
-    const Operand input = inputs.input_operand(random_activations(kRows, kInputs, 1), form.quantized);
+    Operand input = inputs.input_operand(random_activations(all_rows, weights.shape.cols, 1), form.quantized);
+    Arena arena(inputs.scratch(cuda::linear_scratch_bytes(weights.shape, all_rows)).data());
     inputs.finish();
     cuda::Queue queue(0);
+    if (form.dtype == DType::kInt8) {
+      const Operand codes = cuda::carve_linear(arena, weights.shape, all_rows);
+      cuda::quantize_to_int8(queue, {.values = input.values, .out = codes}, all_rows);
+      input = codes;
+    }
     const auto run = [&](Kernel kernel, int tile_rows, int rows) {
       Workbench bench(backend());
       const Matrix out = bench.output(rows, weights.shape.rows, out_dtype);
@@ -53,7 +57,7 @@ class Tilings : public BackendTest {
       return bench.read(out);
     };
 
-    const HostMatrix expected = run(Kernel::kNarrow, 8, kRows);
+    const HostMatrix expected = run(Kernel::kNarrow, 8, all_rows);
     ASSERT_TRUE(std::ranges::none_of(expected.values, [](float value) { return value != value; }));
     for (int tile_rows = 8; tile_rows <= cuda::kMaxNarrowRows; tile_rows *= 2) {
       // Blocks then take a quarter, a half and the whole of a panel.
@@ -66,7 +70,8 @@ class Tilings : public BackendTest {
     const int most =
         cuda::max_wide_rows(cuda::arithmetic_of(form.dtype, form.quantized ? DType::kFp8 : DType::kBf16));
     for (int tile_rows = cuda::kBoxRows; tile_rows <= most; tile_rows += cuda::kBoxRows) {
-      EXPECT_TRUE(same_bits(run(Kernel::kWide, tile_rows, kRows), expected)) << "wide tiles of " << tile_rows;
+      EXPECT_TRUE(same_bits(run(Kernel::kWide, tile_rows, all_rows), expected))
+          << "wide tiles of " << tile_rows;
     }
   }
 };
@@ -88,6 +93,16 @@ TEST_P(Tilings, AllGiveTheSameBitsWithAGate) {
   }
 }
 
+// Here four warpgroups share a narrow block's rows, the last of them without a panel, and with tiles of 8
+// rows a block has more pieces than it looks up at once.
+TEST_P(Tilings, AllGiveTheSameBitsForATallWeightInStrips) {
+  for (const DType dtype : {DType::kInt8, DType::kMxfp4}) {
+    SCOPED_TRACE(name_of(dtype));
+    const auto packed = backend().pack_matrix(random_weight({dtype, 4139, 160}, 2));
+    check(static_cast<const cuda::DeviceMatrix&>(*packed).weights, {dtype, false}, DType::kBf16, 2100);
+  }
+}
+
 // Loads on either side of each tile size, of every width of the wide kernel, and of a second and a third
 // tile.
 TEST_P(Tilings, AnExpertGivesTheBitsOfItsMlpAtAnyLoad) {
@@ -97,7 +112,8 @@ TEST_P(Tilings, AnExpertGivesTheBitsOfItsMlpAtAnyLoad) {
                                                {1, 32, 33, 0, 129},
                                                {31, 64, 65, 97, 160, 161, 193, 225, 256, 257, 513, 0}};
   constexpr int kHidden = 288;
-  for (const Form& form : {kForms[0], kForms[1], kForms[2]}) {
+  for (const Form& form : kForms) {
+    if (form.dtype == DType::kF16 || form.dtype == DType::kF32) continue;
     for (const std::vector<int>& loads : cases) {
       SCOPED_TRACE(describe(form) + ", loads " + testing::PrintToString(loads));
       const MlpShape shape{form.dtype, static_cast<int>(loads.size()), kHidden, 160};
@@ -147,7 +163,10 @@ TEST(Grouping, TheListOfTilesHoldsAnyLoads) {
 }
 
 TEST(Grouping, ScratchForSomeRowsServesFewer) {
-  for (const MlpShape& shape : {MlpShape{DType::kBf16, 64, 2048, 1408}, {DType::kFp8, 256, 7168, 2048}}) {
+  for (const MlpShape& shape : {MlpShape{DType::kBf16, 64, 2048, 1408},
+                                {DType::kFp8, 256, 7168, 2048},
+                                {DType::kInt8, 256, 7168, 96},
+                                {DType::kMxfp4, 384, 7168, 384}}) {
     for (int rows = 1; rows < 3000; ++rows) {
       ASSERT_LE(cuda::experts_scratch_bytes(shape, rows, 6), cuda::experts_scratch_bytes(shape, rows + 1, 6))
           << rows;

@@ -49,6 +49,11 @@ void check_picks(int picks_per_row) {
           kMaxPicks, picks_per_row);
 }
 
+void check_gating(const Gating& gating) {
+  require(gating.kind == Gating::Kind::kSilu || (gating.gate_limit > 0 && gating.up_limit > 0),
+          "a gating's limits should be positive but are {} and {}", gating.gate_limit, gating.up_limit);
+}
+
 void check_step(const RowLayout& layout, const PagedCache& cache, int rows) {
   require(cache.page_size > 0, "a page should hold at least one token but holds {}", cache.page_size);
   int covered = layout.generated_rows;
@@ -139,7 +144,7 @@ void check_exchange(const MergeArgs& args) {
 }  // namespace
 
 void check_arguments(const EmbedArgs& args) {
-  require(!args.table->shape.scaled(), "an embedding table cannot be FP8");
+  require(!args.table->shape.scaled(), "an embedding table cannot be {}", name_of(args.table->shape.dtype));
   check_view("embed's output", args.out, DType::kF32, args.out.rows, args.table->shape.cols);
 }
 
@@ -167,6 +172,7 @@ void check_arguments(const GatherArgs& args) {
 }
 
 void check_arguments(const MlpArgs& args) {
+  check_gating(args.gating);
   check_operand("mlp's input", args.input, args.out.rows, args.weights->shape.hidden);
   check_view("mlp's output", args.out, kActivation, args.out.rows, args.weights->shape.hidden);
 }
@@ -182,6 +188,7 @@ void check_arguments(const RouteArgs& args) {
 }
 
 void check_arguments(const ExpertsArgs& args) {
+  check_gating(args.gating);
   check_picks(args.picks_per_row);
   const MlpShape& shape = args.weights->shape;
   if (!args.list.present()) {

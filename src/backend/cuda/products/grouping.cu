@@ -6,6 +6,7 @@
 #include "backend/cuda/ptx/barrier.cuh"
 #include "backend/cuda/ptx/dependency.cuh"
 #include "backend/cuda/rows/copy_row.cuh"
+#include "backend/cuda/rows/rows.h"
 
 namespace baleen::cuda {
 namespace {
@@ -129,12 +130,16 @@ void group_picks(Queue& queue, const Grouping& grouping) {
   queue.launch("sort_picks", sort_picks, {.grid = 1, .block = threads}, grouping);
 }
 
-void sort_rows(Queue& queue, const Grouping& grouping, const Product& unsorted, const Product& sorted) {
+void sort_rows(Queue& queue, const Grouping& grouping, const Operand& input, const Operand& sorted) {
   const int slots = likely_slots(grouping.slots, grouping.list.expected);
-  queue.launch("copy_to_slots", copy_to_slots,
-               {.grid = ceil_div(slots, kCopyThreads / kWarp), .block = kCopyThreads}, grouping,
-               RowCopy{in_chunks(unsorted.input), in_chunks(sorted.input)},
-               RowCopy{unsorted.scales, sorted.scales});
+  const bool codes = sorted.quantized();
+  if (codes && sorted.codes.dtype == DType::kInt8)
+    return quantize_to_int8(queue, {input.values, grouping.out.rows, grouping.out.used, sorted}, slots);
+  queue.launch(
+      "copy_to_slots", copy_to_slots, {.grid = ceil_div(slots, kCopyThreads / kWarp), .block = kCopyThreads},
+      grouping,
+      RowCopy{in_chunks(codes ? input.codes : input.values), in_chunks(codes ? sorted.codes : sorted.values)},
+      codes ? RowCopy{input.scales, sorted.scales} : RowCopy{});
 }
 
 }  // namespace baleen::cuda

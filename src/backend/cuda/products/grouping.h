@@ -19,8 +19,9 @@ struct Grouping {
 
 void group_picks(Queue& queue, const Grouping& grouping);
 
-// Copies each used slot's row, and its scales if it has any, from the input of `unsorted` to that of
-// `sorted`. The next kernel starts only when those before this one have ended.
-void sort_rows(Queue& queue, const Grouping& grouping, const Product& unsorted, const Product& sorted);
+// Copies each used slot's row from `input` to `sorted`: its codes and scales if `sorted` has room for FP8,
+// int8 codes that it makes if it has room for those, and otherwise its values. The next kernel starts only
+// when those before this one have ended.
+void sort_rows(Queue& queue, const Grouping& grouping, const Operand& input, const Operand& sorted);
 
 }  // namespace baleen::cuda

@@ -5,7 +5,7 @@
 
 namespace baleen::cuda {
 
-// Stream::linear. It needs no scratch.
+// Stream::linear. Only int8 weights need scratch.
 void linear(Queue& queue, const LinearArgs& args);
 
 }  // namespace baleen::cuda

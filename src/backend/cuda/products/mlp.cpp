@@ -1,23 +1,53 @@
 #include "backend/cuda/products/mlp.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "backend/cuda/products/grouping.h"
+#include "backend/cuda/products/linear.h"
 #include "backend/cuda/products/product.h"
 #include "backend/cuda/rows/rows.h"
 
 namespace baleen::cuda {
+namespace {
+
+// `input`, or for int8 weights its codes, which are made in `room`.
+Operand prepare_input(Queue& queue, DType weights, const Operand& input, const Operand& room) {
+  if (weights != DType::kInt8) return input;
+  const Operand codes = room.slice_rows(0, input.values.rows);
+  quantize_to_int8(queue, {.values = input.values, .out = codes}, input.values.rows);
+  return codes;
+}
+
+// Makes the codes of the gating's result, if it has room for any. `rows` is null for all of them.
+void quantize_inner(Queue& queue, const Operand& inner, const int32_t* rows, int likely_rows) {
+  if (!inner.quantized()) return;
+  if (inner.codes.dtype == DType::kFp8) return quantize_first(queue, inner, rows, likely_rows);
+  quantize_to_int8(queue, {.values = inner.values, .count = rows, .out = inner}, likely_rows);
+}
+
+}  // namespace
+
+void linear(Queue& queue, const LinearArgs& args) {
+  const TiledWeights& weights = static_cast<const DeviceMatrix&>(*args.weight).weights;
+  Arena arena(args.scratch.data());
+  const Operand room = carve_linear(arena, weights.shape, args.out.rows);
+  check_fit("linear", arena, args.scratch);
+  multiply_dense(
+      queue, make_product(weights, prepare_input(queue, weights.shape.dtype, args.input, room), args.out));
+}
 
 void mlp(Queue& queue, const MlpArgs& args) {
   const auto& weights = static_cast<const DeviceMlps&>(*args.weights);
   Arena arena(args.scratch.data());
-  const Operand inner = carve_mlp(arena, weights.shape, args.out.rows, args.input.quantized()).inner;
+  const auto [room, inner] = carve_mlp(arena, weights.shape, args.out.rows, args.input.quantized());
   check_fit("mlp", arena, args.scratch);
-  Product gate_up = make_product(weights.gate_up, args.input, inner.values);
+
+  Product gate_up = make_product(weights.gate_up, prepare_input(queue, weights.shape.dtype, args.input, room),
+                                 inner.values);
+  gate_up.gating = args.gating;
   gate_up.settles = true;
   multiply_dense(queue, gate_up);
-  if (inner.quantized()) quantize(queue, inner);
+  quantize_inner(queue, inner, nullptr, args.out.rows);
   multiply_dense(queue, make_product(weights.down, inner, args.out));
 }
 
@@ -27,34 +57,44 @@ void experts(Queue& queue, const ExpertsArgs& args, bool after_mlp) {
   Arena arena(args.scratch.data());
   const auto [order, sorted, inner] = carve_experts(arena, weights.shape, slots, args.input.quantized());
   check_fit("experts", arena, args.scratch);
-  Grouping grouping = {.slots = slots, .experts = weights.shape.count, .out = order};
 
-  Product gate_up = make_product(weights.gate_up, args.input, inner.values);
+  Product gate_up;
   Product down = make_product(weights.down, inner, args.out);
   const int expected = args.list.present() ? std::clamp(args.list.expected, 1, slots) : slots;
   if (slots == args.picks_per_row && !args.list.present()) {
     // The picks of a single row are distinct, and so already grouped.
+    gate_up = make_product(weights.gate_up, prepare_input(queue, weights.shape.dtype, args.input, sorted),
+                           inner.values);
     gate_up.tiling = down.tiling = {Kernel::kNarrow, 1, slots};
     gate_up.picks = down.picks = args.picks;
     gate_up.tiles_settled = after_mlp;
   } else {
-    grouping.picks = args.picks;
-    grouping.picks_per_row = args.picks_per_row;
-    grouping.list = {args.list.sources, args.list.count, expected};
-    grouping.tiling = grouped_tiling(arithmetic_of(gate_up), weights.shape.count, slots, expected);
+    gate_up = make_product(weights.gate_up, sorted, inner.values);
+    const Grouping grouping = {
+        .picks = args.picks,
+        .slots = slots,
+        .picks_per_row = args.picks_per_row,
+        .list = {args.list.sources, args.list.count, expected},
+        .experts = weights.shape.count,
+        .tiling = grouped_tiling(arithmetic_of(gate_up), weights.shape.count, slots, expected),
+        .out = order};
     group_picks(queue, grouping);
-    const Product unsorted = std::exchange(gate_up, make_product(weights.gate_up, sorted, inner.values));
-    sort_rows(queue, grouping, unsorted, gate_up);
-    gate_up.tiles_settled = true;
+    if (gathers(weights.shape.dtype, grouping.tiling.kernel)) {
+      gate_up.input = args.input.values;
+      gate_up.input_rows = order.rows;
+    } else {
+      sort_rows(queue, grouping, args.input, sorted);
+      gate_up.tiles_settled = true;
+    }
     gate_up.tiling = down.tiling = grouping.tiling;
     gate_up.tiles = down.tiles = order.tiles;
     down.output_rows = order.picks;
   }
+  gate_up.gating = args.gating;
   down.tiles_settled = true;
 
   multiply(queue, gate_up);
-  if (inner.quantized())
-    quantize_first(queue, inner, args.list.present() ? order.used : nullptr, likely_slots(slots, expected));
+  quantize_inner(queue, inner, args.list.present() ? order.used : nullptr, likely_slots(slots, expected));
   multiply(queue, down);
 }
 

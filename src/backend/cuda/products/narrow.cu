@@ -1,4 +1,5 @@
-// The product for tiles of up to 64 rows, which is bound by reading the weights and by latency.
+// The product of floating-point weights for tiles of up to 64 rows, which is bound by reading the weights and
+// by latency.
 //
 // A block takes one tile and one panel, or a half or quarter panel where there would otherwise be too few
 // blocks; wgmma then also multiplies whatever follows in shared memory, and those sums are dropped. One
@@ -141,7 +142,6 @@ class NarrowBlock {
   }
 
   __device__ void stream_weights(const RowTile& tile) {
-    constexpr int kStepBytes = S::kWeightTiles * kTileBytes;
     const std::byte* from = product_.weights.tile(tile.weight * product_.weights.panels + panel(), 0) +
                             slice() * plan_.weight_bytes;
     const Reuse reuse = weight_reuse(product_);
@@ -151,7 +151,7 @@ class NarrowBlock {
 #pragma unroll 1
         for (int ahead = step; ahead < min(step + plan_.prefetch_steps, plan_.steps); ++ahead) {
           if (!pause()) break;
-          prefetch_to_l2(from + ahead * kStepBytes, plan_.weight_bytes);
+          prefetch_to_l2(from + ahead * S::kWeightBytes, plan_.weight_bytes);
         }
       }
       header_.empty[ring.stage].wait(ring.parity ^ 1);
@@ -160,7 +160,7 @@ class NarrowBlock {
 #pragma unroll 1
       for (; step < end; ++step, slot += slot_bytes()) {
         if (early) early = pause();
-        load_bulk(slot, from + step * kStepBytes, plan_.weight_bytes, full, reuse);
+        load_bulk(slot, from + step * S::kWeightBytes, plan_.weight_bytes, full, reuse);
       }
     });
   }
@@ -231,11 +231,13 @@ class NarrowBlock {
     const int channel = panel() * channels + slice() * channels / plan_.slices;
     const auto destination = [&](int row) { return header_.destinations[row]; };
     if (product_.weights.gated) {
-      store_directly<uint16_t, true>(sums, product_.out, channel, tile.rows, destination);
+      with_gate(product_.gating, [&](auto gate) {
+        store_directly<uint16_t>(sums, product_.out, channel, tile.rows, destination, gate);
+      });
     } else if (product_.out.dtype == DType::kBf16) {
-      store_directly<uint16_t, false>(sums, product_.out, channel, tile.rows, destination);
+      store_directly<uint16_t>(sums, product_.out, channel, tile.rows, destination);
     } else {
-      store_directly<float, false>(sums, product_.out, channel, tile.rows, destination);
+      store_directly<float>(sums, product_.out, channel, tile.rows, destination);
     }
   }
 
@@ -253,20 +255,17 @@ __global__ void __launch_bounds__(kThreads, kRows <= 16 ? 3 : 2)
   NarrowBlock<kArithmetic, kRows>(product, plan, shared).run(input);
 }
 
-// The system keeps 1 KiB for each block.
-constexpr int shared_bytes_for(int sharers) { return (kMaxSharedBytes + 1024) / sharers - 1024; }
-
 template <Arithmetic kArithmetic, int kRows>
 void launch(Queue& queue, const Product& product) {
   using S = Step<kArithmetic>;
   const int tiles = product.tiling.tiles - product.tiling.unlikely;
   const int whole_blocks = product.weights.panels * tiles;
 
-  NarrowPlan plan = {.slices = 1, .steps = product.weights.tiles_per_panel / S::kWeightTiles};
+  NarrowPlan plan = {.slices = 1, .steps = ceil_div(product.weights.shape.cols, S::kColumns)};
   while (!S::kWidened && plan.slices < kMaxSlices && 2 * plan.slices * whole_blocks <= queue.sm_count()) {
     plan.slices *= 2;
   }
-  plan.weight_bytes = S::kWeightTiles * kTileBytes / plan.slices;
+  plan.weight_bytes = S::kWeightBytes / plan.slices;
 
   // Two blocks share a multiprocessor, or up to four where that saves a second wave.
   const int per_sm = ceil_div(whole_blocks, queue.sm_count());
@@ -315,6 +314,10 @@ void multiply_narrow(Queue& queue, const Product& product) {
       return launch<kF16Weights>(queue, product);
     case kF32Weights:
       return launch<kF32Weights>(queue, product);
+    case kInt8:
+    case kInt4:
+    case kMxfp4:
+      return multiply_narrow_strips(queue, product);
   }
 }
 

@@ -5,24 +5,18 @@
 
 #include <type_traits>
 
+#include "backend/cuda/products/gating.cuh"
 #include "backend/cuda/products/step.cuh"
 
 namespace baleen::cuda {
 
-__device__ __forceinline__ float gate(float gate_sum, float up_sum) {
-  constexpr float kLog2E = 1.442695041F;
-  float exponential;
-  float sigmoid;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(exponential) : "f"(gate_sum * -kLog2E));
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1.0F + exponential));
-  return gate_sum * sigmoid * up_sum;
-}
-
 // Straight from registers, which suits few rows, and F32, where a warp fills whole sectors. T is float, or
 // uint16_t for BF16. Row i of the tile goes to row destination(i).
-template <class T, bool kGated, int kCount, class Destination>
+template <class T, int kCount, class Destination, class Gate = Ungated>
 __device__ __forceinline__ void store_directly(const float (&sums)[kCount], const Matrix& out,
-                                               int first_channel, int rows, Destination destination) {
+                                               int first_channel, int rows, Destination destination,
+                                               Gate gate = {}) {
+  constexpr bool kGated = !std::is_same_v<Gate, Ungated>;
   const int thread = threadIdx.x % kWarpgroup;
   const int channel = first_channel + thread / kWarp * (kGated ? 8 : 16) + thread % kWarp / 4;
   const auto narrowed = [](float value) {
@@ -39,22 +33,27 @@ __device__ __forceinline__ void store_directly(const float (&sums)[kCount], cons
       const int row = 2 * i + thread % 4 * 2 + odd;
       if (row >= rows) continue;
       T* to = row_of<T>(out, destination(row)) + channel;
-      if (channel < out.cols)
-        to[0] = narrowed(kGated ? gate(sums[i + odd], sums[i + 2 + odd]) : sums[i + odd]);
-      if (!kGated && channel + 8 < out.cols) to[8] = narrowed(sums[i + 2 + odd]);
+      if constexpr (kGated) {
+        if (channel < out.cols) to[0] = narrowed(gate(sums[i + odd], sums[i + 2 + odd]));
+      } else {
+        if (channel < out.cols) to[0] = narrowed(sums[i + odd]);
+        if (channel + 8 < out.cols) to[8] = narrowed(sums[i + 2 + odd]);
+      }
     }
   }
 }
 
 // Rounds to pairs of BF16, each two rows of one channel. Gated weights fill only the even pairs.
 template <int kCount, int kPairs>
-__device__ __forceinline__ void round_sums(const float (&sums)[kCount], bool gated,
+__device__ __forceinline__ void round_sums(const float (&sums)[kCount], const Product& product,
                                            uint32_t (&pairs)[kPairs]) {
-  if (gated) {
+  if (product.weights.gated) {
+    with_gate(product.gating, [&](auto gate) {
 #pragma unroll
-    for (int i = 0; i < kCount; i += 4) {
-      pairs[i / 2] = pack_bf16(gate(sums[i], sums[i + 2]), gate(sums[i + 1], sums[i + 3]));
-    }
+      for (int i = 0; i < kCount; i += 4) {
+        pairs[i / 2] = pack_bf16(gate(sums[i], sums[i + 2]), gate(sums[i + 1], sums[i + 3]));
+      }
+    });
   } else {
 #pragma unroll
     for (int i = 0; i < kCount; i += 2) pairs[i / 2] = pack_bf16(sums[i], sums[i + 1]);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <future>
 #include <mutex>
 #include <vector>
@@ -26,7 +27,13 @@ int worker_count() {
                                                            : kMaxWorkers;
 }
 
-// What one worker reads and places at a time. The first piece of a matrix brings its scales too.
+// A row as it is stored, and the F32 scales of a 4-bit one.
+size_t staged_row_bytes(const WeightShape& shape) {
+  return shape.row_bytes() + (has_nibbles(shape.dtype) ? shape.scale_cols() * sizeof(float) : 0);
+}
+
+// What one worker reads and places at a time. 4-bit rows bring their own scales, and the first piece of an
+// 8-bit matrix brings all of them.
 struct Piece {
   const WeightSource* source;
   RowPlacement placement;
@@ -36,7 +43,7 @@ void cut_into_pieces(const WeightSource& source, RowPlacement placement, std::ve
   const WeightShape& shape = placement.weights.shape;
   require(source.shape == shape, "expected a weight of {} [{}, {}] but got {} [{}, {}]", name_of(shape.dtype),
           shape.rows, shape.cols, name_of(source.shape.dtype), source.shape.rows, source.shape.cols);
-  const int most_rows = static_cast<int>(kStagingBytes / shape.row_bytes());
+  const int most_rows = static_cast<int>(kStagingBytes / staged_row_bytes(shape));
   for (; placement.first_row < shape.rows; placement.first_row += most_rows) {
     placement.rows = std::min(most_rows, shape.rows - placement.first_row);
     pieces.push_back({&source, placement});
@@ -49,21 +56,41 @@ class Worker {
       : staging_(memory.allocate_host(kStagingBytes)), queue_(memory.gpu()) {}
 
   void place(const Piece& piece) {
+    const WeightSource& source = *piece.source;
     const RowPlacement& placement = piece.placement;
-    piece.source->read_rows(placement.first_row, placement.rows, staging_.get());
-    place_rows(queue_, placement, staging_.get());
-    const std::vector<float> scales =
-        placement.first_row == 0 ? read_all_scales(*piece.source) : std::vector<float>{};
-    if (!scales.empty()) {
-      check(cudaMemcpyAsync(
-                const_cast<float*>(placement.weights.panel_scales(placement.weight, 0, placement.half)),
-                scales.data(), scales.size() * sizeof(float), cudaMemcpyHostToDevice, queue_.handle()),
-            "copying scales to the GPU");
-    }
+    source.read_rows(placement.first_row, placement.rows, staging_.get());
+    const bool nibbles = has_nibbles(source.shape.dtype);
+    place_rows(queue_, placement, staging_.get(), nibbles ? stage_scales(source, placement) : nullptr);
+    if (source.shape.scaled() && !nibbles && placement.first_row == 0) copy_scales(source, placement);
     queue_.wait();
   }
 
  private:
+  const float* stage_scales(const WeightSource& source, const RowPlacement& placement) {
+    const WeightShape& shape = source.shape;
+    const std::span scales(reinterpret_cast<float*>(staging_.get() + placement.rows * shape.row_bytes()),
+                           static_cast<size_t>(placement.rows) * shape.scale_cols());
+    source.read_scales(placement.first_row, placement.rows, 0, shape.scale_cols(), scales.data());
+    const auto bad =
+        std::ranges::find_if_not(scales, [](float scale) { return std::abs(scale) <= kLargestNibbleScale; });
+    if (bad != scales.end()) {
+      fail("row {} of a weight of {} [{}, {}] has a scale of {}; the limit is {}",
+           placement.first_row + (bad - scales.begin()) / shape.scale_cols(), name_of(shape.dtype),
+           shape.rows, shape.cols, *bad, kLargestNibbleScale);
+    }
+    return scales.data();
+  }
+
+  void copy_scales(const WeightSource& source, const RowPlacement& placement) {
+    const TiledWeights& weights = placement.weights;
+    const std::vector<float> scales = read_all_scales(source);
+    const float* to = weights.scales + (placement.weight * weights.halves() + placement.half) * scales.size();
+    check(cudaMemcpyAsync(const_cast<float*>(to), scales.data(), scales.size() * sizeof(float),
+                          cudaMemcpyHostToDevice, queue_.handle()),
+          "copying scales to the GPU");
+    queue_.wait();
+  }
+
   Buffer staging_;
   Queue queue_;
 };
@@ -71,14 +98,19 @@ class Worker {
 // Gives `weights` their addresses, and zeros for padding.
 Buffer make_storage(DeviceMemory& memory, Queue& queue, TiledWeights& weights) {
   const WeightShape& shape = weights.shape;
-  require(shape.rows > 0 && shape.cols > 0 && shape.cols % 32 == 0 && shape.row_bytes() <= kStagingBytes,
-          "the CUDA back end cannot use a weight of [{}, {}]: its width must be a multiple of 32, and a row "
-          "at most {}",
-          shape.rows, shape.cols, format_bytes(kStagingBytes));
+  require(
+      shape.rows > 0 && shape.cols > 0 && shape.cols % 32 == 0 && staged_row_bytes(shape) <= kStagingBytes,
+      "the CUDA back end cannot use a weight of [{}, {}]: its width must be a multiple of 32, and a row "
+      "at most {}",
+      shape.rows, shape.cols, format_bytes(kStagingBytes));
+  require(shape.dtype != DType::kInt8 || shape.cols <= kMostInt8Columns,
+          "an int8 weight can have up to {} inputs, not {}", kMostInt8Columns, shape.cols);
   Buffer storage = memory.allocate(storage_bytes(weights));
   weights.tiles = storage.get();
   weights.scales = reinterpret_cast<const float*>(storage.get() + tile_bytes(weights));
-  if (tile_bytes(weights) > shape.row_bytes() * shape.rows * weights.count * weights.halves()) {
+  if (in_strips(shape.dtype)
+          ? shape.rows % kBandRows != 0
+          : shape.rows % weights.channels_per_panel() != 0 || shape.cols % step_columns(shape.dtype) != 0) {
     check(cudaMemsetAsync(storage.get(), 0, tile_bytes(weights), queue.handle()), "clearing a weight");
     queue.wait();
   }

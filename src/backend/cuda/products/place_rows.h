@@ -14,7 +14,7 @@ struct RowPlacement {
   int rows = 0;
 };
 
-// `from` holds the rows as they are stored, in page-locked memory.
-void place_rows(Queue& queue, const RowPlacement& placement, const std::byte* from);
+// `from` holds the rows as they are stored, in page-locked memory, and `scales` those of 4-bit rows.
+void place_rows(Queue& queue, const RowPlacement& placement, const std::byte* from, const float* scales);
 
 }  // namespace baleen::cuda

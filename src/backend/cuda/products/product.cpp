@@ -4,17 +4,11 @@
 #include <bit>
 #include <limits>
 
-#include "backend/cuda/products/linear.h"
-#include "core/error.h"
-
 namespace baleen::cuda {
-namespace {
 
 int narrow_tile_rows(int rows) {
   return std::clamp(static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows))), 8, kMaxNarrowRows);
 }
-
-}  // namespace
 
 Arithmetic arithmetic_of(DType weights, DType input) {
   switch (weights) {
@@ -24,16 +18,20 @@ Arithmetic arithmetic_of(DType weights, DType input) {
       return Arithmetic::kF16Weights;
     case DType::kFp8:
       return input == DType::kFp8 ? Arithmetic::kFp8 : Arithmetic::kFp8Weights;
+    case DType::kInt8:
+      return Arithmetic::kInt8;
+    case DType::kInt4:
+      return Arithmetic::kInt4;
+    case DType::kMxfp4:
+      return Arithmetic::kMxfp4;
     case DType::kBf16:
       break;
-    default:
-      fail("CUDA has no product for {} weights", name_of(weights));
   }
   return Arithmetic::kBf16;
 }
 
 Product make_product(const TiledWeights& weights, const Operand& input, const Matrix& out) {
-  const bool codes = input.quantized() && weights.shape.scaled();
+  const bool codes = input.quantized() && input.codes.dtype == weights.shape.dtype;
   return {.weights = weights,
           .input = codes ? input.codes : input.values,
           .scales = codes ? input.scales : Matrix{},
@@ -68,7 +66,7 @@ Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots, int expecte
   // Tiles have room for well over the mean, as an expert that needs two has its weights read twice.
   const int mean = ceil_div(expected, experts);
   Tiling tiling = {Kernel::kNarrow, narrow_tile_rows(std::min(slots, 4 * mean))};
-  if (2 * mean > kMaxNarrowRows) tiling = {Kernel::kWide, mean <= 64 ? 128 : max_wide_rows(arithmetic)};
+  if (mean > 32) tiling = {Kernel::kWide, mean <= 64 ? 128 : max_wide_rows(arithmetic)};
   const auto most_tiles = [&](int picks) {
     const int busy = std::min(experts, picks);
     return busy + (picks - busy) / tiling.tile_rows;
@@ -86,11 +84,6 @@ void multiply_dense(Queue& queue, Product product) {
   if (product.out.rows == 0) return;
   product.tiling = dense_tiling(product, queue.sm_count());
   multiply(queue, product);
-}
-
-void linear(Queue& queue, const LinearArgs& args) {
-  multiply_dense(queue,
-                 make_product(static_cast<const DeviceMatrix&>(*args.weight).weights, args.input, args.out));
 }
 
 }  // namespace baleen::cuda

@@ -2,10 +2,11 @@
 
 // out = input * weights^T, for one weight or for a group of experts. See docs/cuda-products.md.
 //
-// Every output is summed by one thread's chain of
-// instructions over ascending K, and K is never split, so no choice made here can change a bit.
+// Every output is summed by one thread's chain of instructions over ascending K, and K is never split, so no
+// choice made here can change a bit.
 
 #include <algorithm>
+#include <array>
 
 #include "backend/cuda/runtime/queue.h"
 #include "backend/cuda/sizes/products.h"
@@ -24,26 +25,44 @@ struct Tiling {
   int unlikely = 0;   // the last so many of them get no blocks of their own
 };
 
-// What meets what, with FP8 inputs only for FP8 weights.
-enum class Arithmetic { kBf16, kFp8, kFp8Weights, kF16Weights, kF32Weights };
+// What meets what. Rows are BF16, except that kFp8 and kInt8 take codes of those types.
+enum class Arithmetic { kBf16, kFp8, kFp8Weights, kF16Weights, kF32Weights, kInt8, kInt4, kMxfp4 };
+
+constexpr DType weights_of(Arithmetic arithmetic) {
+  using enum DType;
+  constexpr std::array kTypes = {kBf16, kFp8, kFp8, kF16, kF32, kInt8, kInt4, kMxfp4};
+  return kTypes[static_cast<size_t>(arithmetic)];
+}
 
 inline constexpr int kMaxNarrowRows = 64;
 inline constexpr int kBoxRows = 32;    // that the wide kernel copies at a time
 inline constexpr int kWidePanels = 4;  // of a cluster of the wide kernel
 
 // The wide kernel's work grows in steps of this many rows.
-constexpr int wide_row_unit(Arithmetic arithmetic) { return arithmetic == Arithmetic::kBf16 ? 32 : 64; }
+constexpr int wide_row_unit(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::kBf16 || in_strips(weights_of(arithmetic)) ? 32 : 64;
+}
 
-// Weights that pass through registers leave room for half as many sums.
+// Tiles of weights that pass through registers leave room for half as many sums.
 constexpr int max_wide_rows(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::kBf16 || arithmetic == Arithmetic::kFp8 ? 256 : 128;
+  using enum Arithmetic;
+  return arithmetic == kFp8Weights || arithmetic == kF16Weights || arithmetic == kF32Weights ? 128 : 256;
+}
+
+// The least width of the narrow kernels that holds so many rows, or else their largest.
+int narrow_tile_rows(int rows);
+
+// For each of so many blocks on one multiprocessor. The system keeps 1 KiB for each.
+constexpr int shared_bytes_for(int sharers) {
+  return (static_cast<int>(kMaxSharedBytes) + 1024) / sharers - 1024;
 }
 
 struct Product {
   TiledWeights weights;
-  Matrix input;   // BF16, or FP8 codes; a single row serves every tile
-  Matrix scales;  // of FP8 codes
-  Matrix out;     // BF16 or F32; silu(gate) * up for gated weights
+  Matrix input;   // BF16, or codes; a single row serves every tile
+  Matrix scales;  // of codes
+  Matrix out;     // BF16 or F32
+  Gating gating;  // of gated weights
   Tiling tiling;
 
   // Experts have one of these: a list of tiles, of which the unused come last and are empty; or, on the
@@ -56,11 +75,18 @@ struct Product {
   // experts whose tiles had not settled.
   bool settles = false;
 
+  // Where row i of a tile's rows comes from, if not from row i. Only where gathers() allows.
+  const int32_t* input_rows = nullptr;
   // Where row i of the input goes, if not to row i. Only for BF16 output.
   const int32_t* output_rows = nullptr;
 
   constexpr bool grouped() const { return tiles != nullptr || picks != nullptr; }
 };
+
+// Whether the kernel can take rows from wherever they lie, so that they need no sorting.
+constexpr bool gathers(DType weights, Kernel kernel) {
+  return has_nibbles(weights) && kernel == Kernel::kNarrow;
+}
 
 Arithmetic arithmetic_of(DType weights, DType input);
 inline Arithmetic arithmetic_of(const Product& product) {
@@ -79,6 +105,7 @@ constexpr int likely_slots(int slots, int expected) { return std::min(slots, 2 *
 void multiply_dense(Queue& queue, Product product);
 void multiply(Queue& queue, const Product& product);
 void multiply_narrow(Queue& queue, const Product& product);
+void multiply_narrow_strips(Queue& queue, const Product& product);
 void multiply_wide(Queue& queue, const Product& product);
 void multiply_wide_fp8(Queue& queue, const Product& product);
 

@@ -12,17 +12,17 @@ namespace baleen::cuda {
 
 template <Arithmetic kArithmetic>
 struct Step {
-  static constexpr DType kWeights = kArithmetic == Arithmetic::kBf16         ? DType::kBf16
-                                    : kArithmetic == Arithmetic::kF16Weights ? DType::kF16
-                                    : kArithmetic == Arithmetic::kF32Weights ? DType::kF32
-                                                                             : DType::kFp8;
-  static constexpr bool kScaledWeights = kWeights == DType::kFp8;
+  static constexpr DType kWeights = weights_of(kArithmetic);
+  static constexpr bool kScaledWeights = kWeights == DType::kFp8;  // at each step, and likewise the input
   static constexpr bool kScaledInput = kArithmetic == Arithmetic::kFp8;
-  static constexpr bool kWidened = kArithmetic != Arithmetic::kBf16 && kArithmetic != Arithmetic::kFp8;
+  static constexpr int kInputBytes =
+      kScaledInput || kArithmetic == Arithmetic::kInt8 ? 1 : 2;  // of an element
+  static constexpr bool kWidened = kArithmetic != Arithmetic::kBf16 && kInputBytes == 2;
 
   static constexpr int kColumns = step_columns(kWeights);
-  static constexpr int kInputBytes = kScaledInput ? 1 : 2;  // of an element
-  static constexpr int kWeightTiles = kColumns * size_of(kWeights) / kTileRowBytes;
+  static constexpr int kWeightBytes =  // of one panel
+      in_strips(kWeights) ? kColumns / kStripColumns * strip_bytes(kWeights)
+                          : kPanelRows * kColumns * size_of(kWeights);
   static constexpr int kInputTiles = kColumns * kInputBytes / kTileRowBytes;
 
   static constexpr int input_column(int step, int tile) {
@@ -53,6 +53,18 @@ struct StepOperands {
 
 inline constexpr int kSliceBytes = 32;  // of K, in one instruction
 inline constexpr int kSlicesPerTile = kTileRowBytes / kSliceBytes;
+
+template <int kCount>
+using Sums = float[kCount];
+
+// Calls issue(sums, their first row). Where no instruction has the width, two make it up.
+template <class T, int kCount, class Issue>
+__device__ __forceinline__ void for_each_width(T (&sums)[kCount], Issue issue) {
+  constexpr int kRows = 2 * kCount;
+  constexpr int kFirst = kRows == 160 ? 96 : kRows == 224 ? 128 : kRows;
+  issue(reinterpret_cast<T(&)[kFirst / 2]>(sums), 0);
+  if constexpr (kFirst < kRows) issue(reinterpret_cast<T(&)[(kRows - kFirst) / 2]>(sums[kFirst / 2]), kFirst);
+}
 
 // Both only issue their instructions: the caller fences before, and commits and waits after.
 template <int kCount>
@@ -132,14 +144,10 @@ class PanelSums {
 
   __device__ __forceinline__ void add(int step, const StepOperands& operands) {
     if constexpr (kAsynchronous) {
-      // Where no instruction has the width, two make it up.
-      constexpr int kFirst = kRows == 160 ? 96 : kRows == 224 ? 128 : kRows;
       wgmma_fence();
-      issue_bf16(reinterpret_cast<float (&)[kFirst / 2]>(sums_), operands.weights, operands.input);
-      if constexpr (kFirst < kRows) {
-        issue_bf16(reinterpret_cast<float (&)[(kRows - kFirst) / 2]>(sums_[kFirst / 2]), operands.weights,
-                   operands.input + kFirst * kTileRowBytes);
-      }
+      for_each_width(sums_, [&](auto& sums, int row) {
+        issue_bf16(sums, operands.weights, operands.input + row * kTileRowBytes);
+      });
       wgmma_commit();
     } else if constexpr (S::kScaledWeights) {
       add_scaled(step, operands);
@@ -148,15 +156,14 @@ class PanelSums {
     }
   }
 
- __device__ __forceinline__ const float (&finish()) [kCount] {
-   if (kAsynchronous) wgmma_wait<0>();
-   pin(sums_);
-   return sums_;
- }
-
- private : __device__ __forceinline__ int steps() const {
-    return product_.weights.tiles_per_panel;
+  __device__ __forceinline__ const Sums<kCount>& finish() {
+    if (kAsynchronous) wgmma_wait<0>();
+    pin(sums_);
+    return sums_;
   }
+
+ private:
+  __device__ __forceinline__ int steps() const { return product_.weights.tiles_per_panel; }
 
   __device__ __forceinline__ void add_scaled(int step, const StepOperands& operands) {
     float partial[kCount];

@@ -18,20 +18,30 @@ __device__ __forceinline__ void await_tiles(const Product& product) {
 // The same value in every lane, which the compiler may then keep in a uniform register.
 __device__ __forceinline__ int uniform(int value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
 
-// Called by whole warps. The loads bypass L1, which may be stale for a kernel that has not yet waited.
-__device__ __forceinline__ RowTile tile_at(const Product& product, int index) {
+// Each value loaded passes through `share`. The loads bypass L1, which may be stale for a kernel that has not
+// yet waited.
+template <class Share>
+__device__ __forceinline__ RowTile load_tile(const Product& product, int index, Share share) {
   if (product.tiles != nullptr) {
     const int4 tile = __ldcv(reinterpret_cast<const int4*>(product.tiles + index));
-    return {uniform(tile.x), uniform(tile.y), uniform(tile.z)};
+    return {share(tile.x), share(tile.y), share(tile.z)};
   }
   if (product.picks != nullptr) {
-    const int pick = uniform(__ldcv(reinterpret_cast<const int*>(product.picks + index)));
+    const int pick = share(__ldcv(reinterpret_cast<const int*>(product.picks + index)));
     if (pick == static_cast<int>(ExpertId::kNone)) return {};
     fault_if(pick < 0 || pick >= product.weights.count);
     return {pick, index, 1};
   }
   const int first = index * product.tiling.tile_rows;
   return {0, first, min(product.tiling.tile_rows, product.input.rows - first)};
+}
+
+// For a whole warp that wants one tile, and for a lane that wants its own.
+__device__ __forceinline__ RowTile tile_at(const Product& product, int index) {
+  return load_tile(product, index, [](int value) { return uniform(value); });
+}
+__device__ __forceinline__ RowTile lane_tile_at(const Product& product, int index) {
+  return load_tile(product, index, [](int value) { return value; });
 }
 
 // Rows past the tile's end repeat its last.

@@ -95,9 +95,11 @@ __device__ __forceinline__ void store_f32(const float (&sums)[kSums], const Matr
 
 // A warp's 16 rows, 64 channels at a time through its own staging, so that global stores are 16 bytes wide.
 // Lane `first_lane` + r knows the destination of row r.
-template <bool kGated>
+template <class Gate>
 __device__ __forceinline__ void store_bf16(const float (&sums)[kSums], const Matrix& out, int first_channel,
-                                           int rows, int destination, int first_lane, std::byte* staging) {
+                                           int rows, int destination, int first_lane, std::byte* staging,
+                                           Gate gate) {
+  constexpr bool kGated = !std::is_same_v<Gate, Ungated>;
   const int lane = threadIdx.x % kWarp;
   // Two channels of one row, in a chunk of eight channels.
   const auto pair = [&](int chunk, int half) {
@@ -149,9 +151,11 @@ __global__ void __launch_bounds__(kWideThreads, 1)
       if (product.out.dtype == DType::kF32) {
         store_f32(sums[slab], product.out, channel, tile, first_row(group, slab));
       } else if (product.weights.gated) {
-        store_bf16<true>(sums[slab], product.out, channel, rows, destination, slab * kWarpRows, staging);
+        with_gate(product.gating, [&](auto gate) {
+          store_bf16(sums[slab], product.out, channel, rows, destination, slab * kWarpRows, staging, gate);
+        });
       } else {
-        store_bf16<false>(sums[slab], product.out, channel, rows, destination, slab * kWarpRows, staging);
+        store_bf16(sums[slab], product.out, channel, rows, destination, slab * kWarpRows, staging, Ungated{});
       }
     }
   });

@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "backend/cuda/products/output.cuh"
+#include "backend/cuda/products/strip_loads.cuh"
 #include "backend/cuda/products/tiles.cuh"
 #include "backend/cuda/runtime/tensor_map.h"
 
@@ -43,20 +44,23 @@ static_assert(sizeof(WideShared) <= kMaxSharedBytes);
 template <Arithmetic kArithmetic>
 class WideRing {
   using S = Step<kArithmetic>;
-  static constexpr int kWeightBytes = S::kWeightTiles * kTileBytes;  // of one panel's step
+  static constexpr int kWeightsBytes = round_up(kBlockPanels * S::kWeightBytes, 1024);  // of a stage
   static constexpr int kBoxBytes = kBoxRows * kTileRowBytes;
 
  public:
   using Kernel = void (*)(CUtensorMap, Product, WidePlan);
+  static constexpr int kColumns = S::kColumns;
+  static constexpr int kMaxRows = max_wide_rows(kArithmetic);
+  static constexpr int wider(int rows) { return rows + wide_row_unit(kArithmetic); }
 
   static void launch(Queue& queue, const char* name, Kernel kernel, const Product& product) {
     WidePlan plan = {
-        .steps = product.weights.tiles_per_panel / S::kWeightTiles,
+        .steps = ceil_div(product.weights.shape.cols, kColumns),
         .input_tile_bytes = round_up(product.tiling.tile_rows, wide_row_unit(kArithmetic)) * kTileRowBytes,
         .columns = ceil_div(product.weights.panels, kWidePanels),
         .band = product.grouped() ? 1 : 8,
     };
-    plan.stage_bytes = kBlockPanels * kWeightBytes + S::kInputTiles * plan.input_tile_bytes;
+    plan.stage_bytes = kWeightsBytes + S::kInputTiles * plan.input_tile_bytes;
     plan.stages = std::min<int>(sizeof(WideShared::ring) / plan.stage_bytes, WideShared::kMaxStages);
     const int clusters = std::min(queue.sm_count() / kClusterBlocks, product.tiling.tiles * plan.columns);
     queue.launch(name, kernel,
@@ -99,6 +103,7 @@ class WideRing {
     }
   }
 
+  __device__ int steps() const { return plan_.steps; }
   // Waits for the next step and returns its stage.
   __device__ __forceinline__ int acquire() {
     const int stage = position_.stage;
@@ -118,9 +123,14 @@ class WideRing {
   }
 
   __device__ std::byte* weights(int stage, int panel) const {
-    return shared_.ring + stage * plan_.stage_bytes + panel * kWeightBytes;
+    return shared_.ring + stage * plan_.stage_bytes + panel * S::kWeightBytes;
   }
-  __device__ std::byte* input(int stage) const { return weights(stage, kBlockPanels); }
+  __device__ std::byte* input(int stage) const { return weights(stage, 0) + kWeightsBytes; }
+  __device__ StepOperands operands(int stage, int group) const {
+    return {weights(stage, group), input(stage), plan_.input_tile_bytes};
+  }
+  __device__ std::byte* staging(int group) const { return shared_.staging[group]; }
+  __device__ int* destinations(int group) const { return shared_.destinations[group]; }
 
   // A panel past the end repeats the last, and its sums are dropped.
   __device__ int real_panel(int panel) const { return min(panel, product_.weights.panels - 1); }
@@ -149,12 +159,20 @@ class WideRing {
       shared_.empty[stage].wait(position_.parity ^ 1);
       if (!elect_one()) continue;
       Barrier& full = shared_.full[stage];
-      full.arrive_expecting(kBlockPanels * kWeightBytes + S::kInputTiles * boxes * kBoxBytes);
+      const int input_bytes = S::kInputTiles * boxes * kBoxBytes;
+      if constexpr (in_strips(S::kWeights)) {
+        const StripLoads<S::kWeights, kColumns / kStripColumns> strips(product_.weights, tile.weight,
+                                                                       first_panel, kBlockPanels);
+        full.arrive_expecting(strips.bytes(step) + input_bytes);
+        strips.load(step, weights(stage, 0), full, reuse);
+      } else {
+        full.arrive_expecting(kBlockPanels * S::kWeightBytes + input_bytes);
 #pragma unroll
-      for (int i = 0; i < kBlockPanels; ++i) {
-        const int panel = tile.weight * product_.weights.panels + real_panel(first_panel + i);
-        load_bulk(weights(stage, i), product_.weights.tile(panel, step * S::kWeightTiles), kWeightBytes, full,
-                  reuse);
+        for (int i = 0; i < kBlockPanels; ++i) {
+          const int panel = tile.weight * product_.weights.panels + real_panel(first_panel + i);
+          load_bulk(weights(stage, i), product_.weights.tile(panel, step * (S::kWeightBytes / kTileBytes)),
+                    S::kWeightBytes, full, reuse);
+        }
       }
 #pragma unroll 1
       for (int box = blockIdx.x % kClusterBlocks; box < boxes; box += kClusterBlocks) {

@@ -18,6 +18,20 @@ __device__ __forceinline__ float2 unpack_bf16(uint32_t pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000U)};
 }
 
+__device__ __forceinline__ uint32_t subtract_bf16(uint32_t pair, uint32_t other) {
+  asm("sub.rn.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(other));
+  return pair;
+}
+// Both values times one of the two `factors`. Subnormals count.
+template <int kWhich>
+__device__ __forceinline__ uint32_t scale_bf16(uint32_t pair, uint32_t factors) {
+  asm("{ .reg .b16 half<2>; .reg .b32 both; mov.b32 {half0, half1}, %1; mov.b32 both, {half%2, half%2};"
+      " mul.rn.bf16x2 %0, %0, both; }"
+      : "+r"(pair)
+      : "r"(factors), "n"(kWhich));
+  return pair;
+}
+
 __device__ __forceinline__ float2 unpack_f16(uint32_t pair) {
   float2 values;
   asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"

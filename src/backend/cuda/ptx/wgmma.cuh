@@ -23,6 +23,10 @@ __device__ __forceinline__ uint64_t describe(const void* tile, uint32_t leading_
   const uint32_t high = stride_bytes >> 4 | 1U << 30;
   return uint64_t{high} << 32 | low;
 }
+// One of 32 bytes a row, without a swizzle. Each eight rows have their first 16 bytes, and then their second.
+__device__ __forceinline__ uint64_t describe_unswizzled(const void* rows) {
+  return describe(rows, 8 * 16, 8 * 32) & ~(uint64_t{1} << 62);
+}
 __device__ __forceinline__ uint64_t advance(uint64_t description, uint32_t bytes) {
   return (description & 0xFFFFFFFF00000000) | (static_cast<uint32_t>(description) + (bytes >> 4));
 }
@@ -42,6 +46,11 @@ template <int kCount>
 __device__ __forceinline__ void pin(float (&sums)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+template <int kCount>
+__device__ __forceinline__ void pin(int32_t (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(sums[i])::"memory");
 }
 
 template <int kRegisters>
@@ -66,6 +75,7 @@ struct Wgmma;
     template <gmma::Major kB>                                                           \
     using Bf16FromRegisters = gmma::MMA_64x##N##x16_F32BF16BF16_RS<gmma::Major::K, kB>; \
     using Fp8 = gmma::MMA_64x##N##x32_F32E4M3E4M3_SS_TN<>;                              \
+    using Int8 = gmma::MMA_64x##N##x32_S32S8S8_SS_TN;                                   \
   }
 BALEEN_WGMMA(8);
 BALEEN_WGMMA(16);
@@ -77,8 +87,8 @@ BALEEN_WGMMA(192);
 BALEEN_WGMMA(256);
 #undef BALEEN_WGMMA
 
-template <class Instruction, size_t... kIndex, class... Operands>
-__device__ __forceinline__ void issue_wgmma(float* sums, bool accumulate, std::index_sequence<kIndex...>,
+template <class Instruction, class Sum, size_t... kIndex, class... Operands>
+__device__ __forceinline__ void issue_wgmma(Sum* sums, bool accumulate, std::index_sequence<kIndex...>,
                                             Operands... operands) {
   Instruction::fma(operands..., sums[kIndex]..., accumulate ? gmma::ScaleOut::One : gmma::ScaleOut::Zero);
 }
@@ -98,6 +108,11 @@ __device__ __forceinline__ void wgmma_bf16(float (&sums)[kCount], const uint32_t
 template <int kCount>
 __device__ __forceinline__ void wgmma_fp8(float (&sums)[kCount], uint64_t a, uint64_t b, bool accumulate) {
   issue_wgmma<typename Wgmma<2 * kCount>::Fp8>(sums, accumulate, std::make_index_sequence<kCount>(), a, b);
+}
+template <int kCount>
+__device__ __forceinline__ void wgmma_int8(int32_t (&sums)[kCount], uint64_t a, uint64_t b) {
+  issue_wgmma<typename Wgmma<2 * kCount>::Int8>(reinterpret_cast<uint32_t*>(sums), true,
+                                                std::make_index_sequence<kCount>(), a, b);
 }
 
 }  // namespace baleen::cuda

@@ -10,8 +10,12 @@ namespace {
 TiledWeights lay_out(const WeightShape& shape, int count, bool gated) {
   TiledWeights weights = {.shape = shape, .count = count, .gated = gated};
   weights.panels = ceil_div(shape.rows, weights.channels_per_panel());
-  weights.tiles_per_panel = static_cast<int>(
-      stored_bytes(shape.dtype, round_up(shape.cols, step_columns(shape.dtype))) / kTileRowBytes);
+  if (in_strips(shape.dtype)) {
+    weights.bands = ceil_div(weights.halves() * shape.rows, kBandRows);
+  } else {
+    const int columns = round_up(shape.cols, step_columns(shape.dtype));
+    weights.tiles_per_panel = static_cast<int>(stored_bytes(shape.dtype, columns) / kTileRowBytes);
+  }
   return weights;
 }
 
@@ -53,11 +57,16 @@ TiledWeights lay_out_down(const MlpShape& shape) {
 }
 
 size_t tile_bytes(const TiledWeights& weights) {
-  return static_cast<size_t>(weights.count) * weights.panels * weights.tiles_per_panel * kTileBytes;
+  const DType dtype = weights.shape.dtype;
+  const size_t each =
+      in_strips(dtype) ? static_cast<size_t>(weights.bands) * weights.strips_per_panel() * band_bytes(dtype)
+                       : static_cast<size_t>(weights.panels) * weights.tiles_per_panel * kTileBytes;
+  return weights.count * each;
 }
 size_t storage_bytes(const TiledWeights& weights) {
-  const size_t scales = weights.shape.scale_count() * weights.count * weights.halves();
-  return round_up(tile_bytes(weights) + scales * weights.shape.scale_size(), Arena::kAlignment);
+  const size_t scales =
+      has_nibbles(weights.shape.dtype) ? 0 : weights.shape.scale_count() * weights.count * weights.halves();
+  return round_up(tile_bytes(weights) + scales * sizeof(float), Arena::kAlignment);
 }
 
 size_t packed_bytes(const WeightShape& shape) { return storage_bytes(lay_out(shape)); }
