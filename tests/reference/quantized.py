@@ -1,6 +1,6 @@
 """Makes a quantized checkpoint one that transformers runs in fp32.
 
-Codes are unpacked by the libraries that define their packing, so baleen's reading of them is not its own judge.
+Codes are unpacked by the libraries that define their packing, so that baleen is not its own judge.
 """
 
 import json
