@@ -175,7 +175,7 @@ ModelBenchResult bench_model(Backend& backend, const ModelConfig& config, const 
                           .layers = config.layers,
                           .experts = config.moe ? config.moe->rule.experts : 0,
                           .ceilings = backend.measure_ceilings(),
-                          .planned_bytes = plan.total_bytes() - plan.reserve_bytes};
+                          .planned_bytes = plan.allocated_bytes()};
   {
     const size_t free_before = backend.memory().free_bytes;
     const std::unique_ptr<Engine> engine = load();

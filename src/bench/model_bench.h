@@ -35,7 +35,7 @@ struct ModelBenchResult {
   int experts = 0;
   Ceilings ceilings;
   std::vector<BenchCase> cases;
-  size_t planned_bytes = 0;  // weights, workspace, page tables and KV pool
+  size_t planned_bytes = 0;  // without the allowances for graphs and the driver
   size_t peak_bytes = 0;
 
   double bound_seconds(const BenchCase& of) const;

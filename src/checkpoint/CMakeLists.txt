@@ -7,6 +7,8 @@ find_package(PCRE2 CONFIG REQUIRED COMPONENTS 8BIT)
 baleen_library(checkpoint FUZZED
   SOURCES config.cpp dummy_weights.cpp fields.cpp file.cpp quantization.cpp rotary.cpp safetensors.cpp
           safetensors_store.cpp storage.cpp stored_weight.cpp tensor_table.cpp weight_store.cpp
+          architectures/deepseek.cpp architectures/deepseek_v4.cpp architectures/family.cpp
+          architectures/gpt_oss.cpp architectures/keys.cpp architectures/llama.cpp architectures/table_builder.cpp
           hub/cache.cpp hub/download.cpp hub/http.cpp hub/listing.cpp hub/progress.cpp hub/resolve.cpp
           hub/settings.cpp
   PUBLIC baleen_core

@@ -41,6 +41,7 @@ struct ModelQuery {
   bool config = true;
   bool tokenizer = true;
   bool weights = true;
+  bool generation_config = true;  // with the config, where there is one
 };
 
 enum class HubLevel : uint8_t { kInfo, kWarning };

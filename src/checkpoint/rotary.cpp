@@ -96,28 +96,38 @@ void scale_as_llama3(const Fields& scaling, int original_length, std::vector<flo
 }
 
 // Theta has three possible homes, and implementations differ in which of them wins.
-double read_theta(std::initializer_list<std::optional<Fields>> homes) {
+double agreed_theta(std::initializer_list<std::optional<Fields>> homes) {
   std::optional<double> theta;
   for (const std::optional<Fields>& home : homes) {
     if (!home || !home->has("rope_theta")) continue;
-    const double value = home->number("rope_theta", 2, 1e12);
+    const double value = read_theta(*home, "rope_theta", kDefaultTheta);
     if (theta && *theta != value) home->refuse("rope_theta", "the config also gives another rope_theta");
     theta = value;
   }
-  return theta.value_or(10000);
+  return theta.value_or(kDefaultTheta);
 }
 
 }  // namespace
 
-ScaledRotary read_rotary(const Fields& config, int channels, int max_positions) {
+double read_theta(const Fields& config, std::string_view key, double fallback) {
+  return config.number(key, 2, 1e12, fallback);
+}
+
+RotaryConfig unscaled_rotary(double theta, int channels) {
+  RotaryConfig rotary;
+  for (const float period : base_periods(theta, channels)) rotary.frequencies.push_back(1 / period);
+  return rotary;
+}
+
+ScaledRotary read_rotary(const Fields& config, int channels, int max_positions,
+                         std::optional<double> own_theta) {
   const std::optional<Fields> parameters = config.object("rope_parameters");
   std::optional<Fields> scaling = config.object("rope_scaling");
   if (!scaling || scaling->keys().empty()) scaling = parameters;
-  const double theta = read_theta({config, parameters, scaling});
+  const double theta = own_theta.value_or(agreed_theta({config, parameters, scaling}));
   config.number("partial_rotary_factor", 1, 1, 1);
 
-  ScaledRotary result;
-  for (const float period : base_periods(theta, channels)) result.rotary.frequencies.push_back(1 / period);
+  ScaledRotary result{unscaled_rotary(theta, channels)};
   if (!scaling) return result;
 
   scaling->number("partial_rotary_factor", 1, 1, 1);

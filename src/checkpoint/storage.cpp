@@ -58,6 +58,7 @@ std::vector<FileTensor> file_tensors(const TensorSpec& weight, const Storage& st
 
 std::vector<FileTensor> file_tensors(const TensorSpec& weight, Naming naming) {
   if (is_quantized(weight.dtype)) return file_tensors(weight, storage_of(weight.dtype, naming));
+  if (weight.role == TensorRole::kPickTable) return {{weight.name, "I64", weight.shape}};
   return {{weight.name, safetensors_name(weight.dtype), weight.shape}};
 }
 

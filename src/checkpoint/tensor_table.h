@@ -1,5 +1,8 @@
 #pragma once
 
+// What an architecture is made of: its weights, with how ranks divide them and what each becomes on a device,
+// and its caches. The loader and the memory plan both work from this.
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -25,6 +28,52 @@ enum class TensorRole : uint8_t {
   kRouter,
   kRouterBias,
   kDraftInput,  // joins an embedding and a hidden state for multi-token prediction
+  kBias,        // added to a result, or one more logit
+  kPickTable,   // each token's experts, as I64
+  kStreamMix,   // gives the mixtures of several residual streams
+};
+
+// The lines of a memory plan.
+enum class WeightKind : uint8_t {
+  kRoutedExperts,
+  kSharedExperts,
+  kDenseMlps,
+  kSlicedAttention,
+  kWholeAttention,
+  kCompressors,
+  kIndexers,
+  kVocabulary,
+  kOther,  // routers, norms and the like
+};
+inline constexpr size_t kWeightKinds = static_cast<size_t>(WeightKind::kOther) + 1;
+
+// What a weight becomes on a device.
+enum class Packing : uint8_t {
+  kMatrix,
+  kStacked,       // more rows of the matrix before it, whose input it shares
+  kUpProjection,  // of latent attention
+  kMlpInput,      // packed with the kMlpOutput that follows, and cut to match it
+  kMlpOutput,
+  kWords,  // an array, four bytes a value
+};
+
+// How ranks divide a weight's rows or columns, which are `runs` equal runs. Share gives a rank's part.
+struct Cut {
+  enum class By : uint8_t {
+    kNothing,
+    kHeads,        // over the group, whose members repeat a head where there are too few to go round
+    kVocabulary,   // over the group
+    kGroupWidth,   // an MLP's width, over the group
+    kExpertWidth,  // over the ranks that slice an expert
+  };
+
+  By by = By::kNothing;
+  bool columns = false;
+  int runs = 0;
+
+  static constexpr Cut rows_by_heads(int heads) { return {By::kHeads, false, heads}; }
+  static constexpr Cut columns_by_heads(int heads) { return {By::kHeads, true, heads}; }
+  bool operator==(const Cut&) const = default;
 };
 
 // A weight, with the name and shape that it would have unquantized. storage.h gives its tensors in a file.
@@ -35,17 +84,43 @@ struct TensorSpec {
   TensorRole role = TensorRole::kNorm;
   bool draft = false;                     // of a multi-token prediction layer, which is not loaded
   std::optional<Projections> projection;  // where a checkpoint may quantize it
+  WeightKind kind = WeightKind::kOther;
+  Packing packing = Packing::kMatrix;
+  Cut cut;
 
   int64_t elements() const;
   // As WeightStore::open presents it.
   WeightShape matrix() const;
 };
 
-// Every weight of a checkpoint with this config.
+// Some of what a layer keeps of each request.
+struct CacheSpec {
+  int layer = 0;
+  int width = 0;  // a row's channels, for each head
+  int heads = 1;  // which a group divides as Cut::By::kHeads says
+  int tokens_per_row = 1;
+  int window = 0;        // only so many of the latest tokens are kept; 0 for all
+  int state_floats = 0;  // for each running request, beside its rows
+};
+
+struct ModelDescription {
+  ModelConfig config;
+  // Experts that have tensors of their own are listed once, with "*" for their number. Others are stacked,
+  // and their number is the first size.
+  std::vector<TensorSpec> weights;
+  std::vector<CacheSpec> caches;
+};
+
+// With the config's dtypes.
+ModelDescription describe_model(const ModelConfig& config);
+// `name` with this number for its "*", if it has one.
+std::string name_for_expert(std::string name, int expert);
+
+// Every weight of a checkpoint with this config, each expert's by its own name.
 std::vector<TensorSpec> tensor_table(const ModelConfig& config);
 
 // Whether a checkpoint may hold this tensor although nothing reads it: a draft layer's, a layer's that an
-// override has cut off, or saved rotary frequencies.
+// override has cut off, saved rotary frequencies, or what lies outside the text model.
 bool is_spare_tensor(const ModelConfig& config, std::string_view name);
 
 }  // namespace baleen

@@ -34,6 +34,14 @@ WeightFormats stored_formats(const WeightStore& weights, const ModelConfig& conf
   return formats;
 }
 
+ModelDescription describe_model(const ModelConfig& config, const WeightStore& weights) {
+  ModelDescription model = describe_model(config);
+  for (TensorSpec& weight : model.weights) {
+    if (!weight.draft) weight.dtype = weights.open(name_for_expert(weight.name, 0)).shape.dtype;
+  }
+  return model;
+}
+
 std::unique_ptr<WeightStore> widened_to_bf16(std::unique_ptr<WeightStore> weights, DType dtype) {
   return std::make_unique<WidenedStore>(std::move(weights), dtype);
 }

@@ -3,8 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "checkpoint/config.h"
-#include "core/matrix.h"
+#include "checkpoint/tensor_table.h"
 
 namespace baleen {
 
@@ -23,6 +22,9 @@ class WeightStore {
 // What the store holds, whatever the config declares. Where a kind of projection is quantized in some layers
 // only, it counts as quantized.
 WeightFormats stored_formats(const WeightStore& weights, const ModelConfig& config);
+
+// With the store's dtypes, where the first expert's stand for all.
+ModelDescription describe_model(const ModelConfig& config, const WeightStore& weights);
 
 // Presents the weights of `dtype` in BF16, with their scales applied.
 std::unique_ptr<WeightStore> widened_to_bf16(std::unique_ptr<WeightStore> weights, DType dtype);

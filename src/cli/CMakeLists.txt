@@ -6,10 +6,11 @@ baleen_library(cli
   SOURCES
     argument.cpp backends.cpp bench.cpp bench_flags.cpp bench_overlap.cpp chat.cpp commands.cpp config_file.cpp
     flag_reference.cpp flags.cpp help.cpp json_argument.cpp loading.cpp meeting.cpp model_flags.cpp
-    parse_settings.cpp peer_flags.cpp rank_flags.cpp resolve_ranks.cpp serve.cpp verify.cpp
+    parse_settings.cpp peer_flags.cpp plan.cpp plan_flags.cpp plan_report.cpp rank_flags.cpp
+    resolve_ranks.cpp serve.cpp verify.cpp
     chat/conversation.cpp chat/local_responder.cpp chat/remote_responder.cpp chat/terminal.cpp
   PUBLIC baleen_bench baleen_engine baleen_server baleen_text
-  PRIVATE baleen_checkpoint baleen_comm baleen_cpu $<TARGET_NAME_IF_EXISTS:baleen_cuda>
+  PRIVATE baleen_checkpoint baleen_comm baleen_cpu baleen_cuda_sizes baleen_model $<TARGET_NAME_IF_EXISTS:baleen_cuda>
           CURL::libcurl nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 
 add_executable(baleen main.cpp)

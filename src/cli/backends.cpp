@@ -2,6 +2,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/host.h"
+#include "backend/cuda/sizes/sizing.h"
 #include "cli/loading.h"
 #include "core/error.h"
 
@@ -41,5 +42,7 @@ Backends open_backends(const ModelOptions& options, Range ranks, const Log& log)
   log.info("Using the CPU: {}", reason);
   return open_cpu_backends(options, ranks.count, log);
 }
+
+std::unique_ptr<Sizing> absent_gpu() { return std::make_unique<cuda::Sizes<>>("an H100-class GPU"); }
 
 }  // namespace baleen

@@ -19,4 +19,7 @@ using Backends = std::vector<std::unique_ptr<Backend>>;
 // otherwise says why it takes the CPU.
 Backends open_backends(const ModelOptions& options, Range ranks, const Log& log);
 
+// What a GPU's back end would need, with no GPU and no CUDA.
+std::unique_ptr<Sizing> absent_gpu();
+
 }  // namespace baleen

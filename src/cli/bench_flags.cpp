@@ -5,10 +5,6 @@
 namespace baleen {
 namespace {
 
-Flag json_flag() {
-  return {"--json", "", "Print JSON in place of the table", [](auto& a, auto& s) { s.json = a.on(); }};
-}
-
 void set_modes(const Argument& a, Settings& s) {
   s.exchange.modes.clear();
   for (const std::string& value : a.values) {
@@ -19,6 +15,10 @@ void set_modes(const Argument& a, Settings& s) {
 }
 
 }  // namespace
+
+Flag json_flag() {
+  return {"--json", "", "Print JSON in place of the table", [](auto& a, auto& s) { s.json = a.on(); }};
+}
 
 FlagGroup verify_flags() { return {"Report", {json_flag()}}; }
 

@@ -69,6 +69,8 @@ std::vector<Command> all_commands() {
   return {
       {"serve", "Serve a model through the OpenAI API", with_model_flags({server_flags(), text_flags()}),
        run_serve},
+      {"plan", "Show what serve would allocate, from config.json alone", with_model_flags(plan_flags()),
+       run_plan},
       {"chat", "Talk to a model in the terminal", with_model_flags({chat_flags(), text_flags()}), run_chat},
       {"verify", "Check that a layout gives the bits of the fewest ranks with its slicing",
        with_model_flags({verify_flags()}), run_verify},

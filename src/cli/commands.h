@@ -14,6 +14,7 @@ std::vector<Command> all_commands();
 int run_program(std::span<const std::string> words, std::span<const std::string> environment);
 
 void run_serve(Settings settings, const Log& log);
+void run_plan(Settings settings, const Log& log);
 void run_chat(Settings settings, const Log& log);
 void run_verify(Settings settings, const Log& log);
 void run_bench_model(Settings settings, const Log& log);

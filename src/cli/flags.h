@@ -38,6 +38,7 @@ struct FlagGroup {
 
 FlagGroup general_flags();  // --config and the log
 FlagGroup server_flags();
+std::vector<FlagGroup> plan_flags();  // its own, and those that serve has beside the model's
 FlagGroup chat_flags();
 FlagGroup verify_flags();
 FlagGroup model_bench_flags();
@@ -53,6 +54,7 @@ FlagGroup peer_flags();
 // Those that more than one group has.
 Flag device_flag();
 Flag threads_flag();
+Flag json_flag();
 
 Flag no_effect(std::string_view names, std::string_view value, std::string_view why);
 // `harmless` is a value that asks for nothing, such as a parallel size of 1. A switch may always be off.

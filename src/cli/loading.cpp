@@ -12,6 +12,7 @@
 #include "checkpoint/stores.h"
 #include "cli/meeting.h"
 #include "core/units.h"
+#include "model/model.h"
 
 namespace baleen {
 namespace {
@@ -38,21 +39,27 @@ void check_quantization(const ModelOptions& options, const WeightFormats& format
           name_of(*options.scheme), describe(formats));
 }
 
+// Returns whether that changes the formats.
+bool widen_int8(const ModelOptions& options, WeightFormats& formats) {
+  if (options.engine.activations != ActivationMode::kBf16 || !formats.has(DType::kInt8)) return false;
+  std::ranges::replace(formats.dtypes, DType::kInt8, DType::kBf16);
+  return true;
+}
+
 // The files have the last word on the formats.
 void take_weights(const ModelOptions& options, std::unique_ptr<WeightStore> weights, ModelFiles& model) {
   WeightFormats& formats = model.config.formats;
   formats = stored_formats(*weights, model.config);
   check_quantization(options, formats);
-  if (options.engine.activations == ActivationMode::kBf16 && formats.has(DType::kInt8)) {
-    weights = widened_to_bf16(std::move(weights), DType::kInt8);
-    std::ranges::replace(formats.dtypes, DType::kInt8, DType::kBf16);
-  }
+  if (widen_int8(options, formats)) weights = widened_to_bf16(std::move(weights), DType::kInt8);
   model.weights = std::move(weights);
 }
 
 ModelConfig read_config(const std::filesystem::path& folder, const ModelOptions& options,
                         const TextOptions& text) {
   ModelConfig config = load_config(folder, options.config_overrides);
+  if (const std::optional<std::string> reason = why_unservable(config))
+    fail("{}: see `baleen plan`", *reason);
   // Of real checkpoints, only those in int8 may fail to declare their scheme.
   if (options.scheme && (options.dummy_weights || options.scheme == Scheme::kW8a8Int8))
     impose_scheme(config, *options.scheme);
@@ -75,19 +82,44 @@ void read_text(const std::filesystem::path& folder, const TextOptions& text, Mod
   if (eos && std::ranges::count(model.config.end_tokens, *eos) == 0) model.config.end_tokens.push_back(*eos);
 }
 
-}  // namespace
-
-void read_model(const ModelOptions& options, const TextOptions& text, const Log& log,
-                const std::function<void(const ModelConfig&, const WeightStore&)>& check, ModelFiles& model) {
-  model.name = options.model.empty() ? std::string(kDefaultModel) : options.model;
-  model.seed = options.seed;
-  HubObserver observer{
+HubObserver observer_for(const Log& log) {
+  return {
       .log =
           [&](HubLevel level, const std::string& line) {
             log.write(level == HubLevel::kWarning ? LogLevel::kWarning : LogLevel::kInfo, line);
           },
       .terminal = stderr,
   };
+}
+
+std::string model_name(const ModelOptions& options) {
+  return options.model.empty() ? std::string(kDefaultModel) : options.model;
+}
+
+}  // namespace
+
+ModelConfig read_config_alone(const ModelOptions& options, const Log& log) {
+  std::filesystem::path path = model_name(options);
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) {
+    const ModelQuery query{.model = model_name(options),
+                           .revision = options.revision,
+                           .download_dir = options.download_dir,
+                           .tokenizer = false,
+                           .weights = false,
+                           .generation_config = false};
+    path = resolve_model(query, observer_for(log)) / "config.json";
+  }
+  ModelConfig config = load_config_file(path, options.config_overrides);
+  if (options.scheme) impose_scheme(config, *options.scheme);
+  widen_int8(options, config.formats);
+  return config;
+}
+
+void read_model(const ModelOptions& options, const TextOptions& text, const Log& log,
+                const std::function<void(const ModelConfig&, const WeightStore&)>& check, ModelFiles& model) {
+  model.name = model_name(options);
+  model.seed = options.seed;
+  HubObserver observer = observer_for(log);
   const bool own_tokenizer = text.tokenizer.empty() || text.tokenizer == model.name;
   std::filesystem::path tokenizer_folder;
   if (text.enabled && !own_tokenizer) {
@@ -121,8 +153,7 @@ void log_plan(const ModelOptions& options, const ModelConfig& config, const Devi
               const Plan& plan, const Log& log) {
   const StepPlan& steps = plan.steps;
   const bool many = steps.layout().ranks() > 1;
-  log.info("Model: {}, {} layers; weights {}; activations {}; KV cache {}", config.model_type, config.layers,
-           describe(config.formats), name_of(steps.activations), name_of(steps.cache_dtype));
+  log.info("Model: {}", describe_formats(config, steps));
   log.info("Device: {} ({} kernels)", device.name, device.kernels);
   if (many) {
     log.info("Layout: {}", describe_layout(steps));
@@ -130,10 +161,8 @@ void log_plan(const ModelOptions& options, const ModelConfig& config, const Devi
              options.exchange_choice.empty() ? "" : fmt::format(" ({})", options.exchange_choice));
   }
   log.info("Memory: {}", describe_memory(plan));
-  log.info("Limits{}: a context of {} tokens{}, {} requests and {} tokens in a step, {}",
-           many ? " of each group" : "", plan.max_model_len,
-           plan.max_model_len < steps.max_context ? " (the most that the KV pool holds)" : "",
-           steps.max_running, steps.limits.rows,
+  log.info("Limits{}: {}, {} requests and {} tokens in a step, {}", many ? " of each group" : "",
+           describe_context(options.engine, plan), steps.max_running, steps.limits.rows,
            steps.graph_sizes.empty() ? "no graphs"
                                      : fmt::format("graphs up to {} rows", steps.graph_sizes.back()));
   if (options.dummy_weights) {
@@ -171,7 +200,7 @@ std::unique_ptr<Engine> load_engine(const PreparedModel& model, const Log& log) 
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
   Clock::time_point last_report = start;
-  const std::string total = format_bytes(model.plan.footprint.weights_bytes);
+  const std::string total = format_bytes(model.plan.weights_bytes());
   auto engine =
       start_engine(model.node(), model.config, *model.weights, model.plan, [&](size_t loaded_bytes) {
         if (Clock::now() - last_report < std::chrono::seconds(5)) return;

@@ -66,6 +66,10 @@ struct ModelFiles {
 void read_model(const ModelOptions& options, const TextOptions& text, const Log& log,
                 const std::function<void(const ModelConfig&, const WeightStore&)>& check, ModelFiles& model);
 
+// The config as dummy weights would leave it. The model may also be named by its config.json, and nothing
+// else is read or downloaded.
+ModelConfig read_config_alone(const ModelOptions& options, const Log& log);
+
 using BackendOpener = std::function<Backends(const ModelOptions&, Range ranks, const Log&)>;
 
 // A model that is known to fit this node, and that the other nodes have too.

@@ -242,7 +242,7 @@ Settings parse_settings(const Command& command, std::span<const std::string> wor
   }
   read_environment(environment, settings);
   try {
-    resolve_ranks(settings);
+    if (!settings.lists_layouts()) resolve_ranks(settings);
   } catch (const UsageError& error) {
     faults.emplace_back(error.what());
   }

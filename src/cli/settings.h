@@ -22,6 +22,11 @@ struct ChatOptions {
   std::optional<uint64_t> seed;
 };
 
+struct PlanOptions {
+  std::optional<size_t> device_bytes;  // stands for the device
+  std::optional<int> gpus;
+};
+
 // Everything that flags can set. A command reads the parts whose flags it takes.
 struct Settings {
   ModelOptions model;
@@ -30,6 +35,7 @@ struct Settings {
   ServerOptions server;
   std::vector<std::string> served_names;
   ChatOptions chat;
+  PlanOptions plan;
   ModelBenchOptions bench;
   ExchangeBenchOptions exchange;
   OverlapBenchOptions overlap;
@@ -39,6 +45,9 @@ struct Settings {
 
   std::vector<std::string> notes;       // for the log: each flag that has no effect, and why
   std::vector<std::string> load_flags;  // those given that concern loading a model, other than its name
+
+  // Then the flags about ranks are left unread, as each layout gives them its own meaning.
+  bool lists_layouts() const { return plan.gpus && !ranks.tensor_size && !ranks.data_size; }
 };
 
 }  // namespace baleen

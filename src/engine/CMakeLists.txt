@@ -6,7 +6,7 @@ add_custom_command(OUTPUT ${build_name} DEPENDS ${sources} VERBATIM
           -P ${PROJECT_SOURCE_DIR}/cmake/build_name.cmake)
 
 baleen_library(engine
-  SOURCES agreement.cpp channel.cpp engine.cpp front_end.cpp gathering.cpp leader.cpp make_plan.cpp messages.cpp
+  SOURCES agreement.cpp channel.cpp engine.cpp front_end.cpp gathering.cpp leader.cpp messages.cpp planner.cpp
           rank.cpp step_input.cpp switchboard.cpp watch.cpp ${build_name}
   PUBLIC baleen_checkpoint baleen_exchange baleen_plan baleen_request
   PRIVATE baleen_comm baleen_runtime baleen_scheduler)

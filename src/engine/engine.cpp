@@ -186,6 +186,8 @@ std::unique_ptr<Engine> start_engine(const Node& node, const ModelConfig& config
           "the plan is for {} nodes of {} ranks, and there are {} of {}", layout.nodes, layout.node_size(),
           nodes, node.backends.size());
 
+  require(plan.fits(), "{}", plan.shortfall);
+
   auto engine = std::make_unique<NodeEngine>(node, plan);
   const std::optional<std::string> failure = engine->start(config, weights, progress);
   if (!failure) return engine;

@@ -27,7 +27,7 @@ struct Node {
 };
 
 // Works out everything that an engine would allocate, reading no weight and asking no other node. Throws
-// Error if it would not fit or the options cannot work together.
+// Error if the options cannot work together, or with the nearest that would fit if these do not.
 Plan make_plan(const Node& node, const ModelConfig& config, const WeightStore& weights,
                const EngineOptions& options);
 

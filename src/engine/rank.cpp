@@ -39,13 +39,17 @@ void Rank::load(const ModelConfig& config, const WeightStore& weights,
                 const WeightLoader::Progress& progress) {
   Backend& backend = *crew_.node.backends[local_];
   const StepPlan& steps = crew_.plan.steps;
-  WeightLoader loader(backend, weights, WeightLoader::Mode::kLoad, [&](size_t loaded_bytes) {
+  const Share share(std::make_shared<ModelDescription>(describe_model(config, weights)), steps.layout(),
+                    rank_);
+  const size_t bytes = share.weight_bytes(backend).total();
+  require(bytes <= crew_.plan.weights_bytes(), "the weights take {} bytes, and {} were planned", bytes,
+          crew_.plan.weights_bytes());
+  model_ = load_model(backend, weights, share, steps, [&](size_t loaded_bytes) {
     if (interrupted_) throw Interrupted();
     if (progress && local_ == 0) progress(loaded_bytes);
   });
-  model_ = make_model(config, loader, steps, rank_);
   // An interruption that comes too early to see the runner ends the barrier that follows.
-  ready_runner_ = &runner_.emplace(backend, *model_, crew_.plan, rank_);
+  ready_runner_ = &runner_.emplace(backend, *model_, crew_.plan);
   crew_.exchanges[local_] = runner_->exchange();
 }
 

@@ -57,12 +57,12 @@ Exchange::Bytes Exchange::measure(const ExchangePlan& plan) {
   Arena device(nullptr, kAlignment);
   Arena host(nullptr, kAlignment);
   const Post post(plan, 0, device, host);
-  return {device.used_bytes(), host.used_bytes()};
+  return {device.used_bytes(), host.used_bytes(), Staging::kCount * sizeof(Staging)};
 }
 
-Exchange::Exchange(Backend& backend, Stream& stream, const ExchangePlan& plan, int rank)
-    : stream_(stream), staging_(backend.allocate_host(Staging::kCount * sizeof(Staging))) {
+Exchange::Exchange(Backend& backend, Stream& stream, const ExchangePlan& plan, int rank) : stream_(stream) {
   const Bytes bytes = measure(plan);
+  staging_ = backend.allocate_host(bytes.staging);
   device_memory_ = backend.allocate(bytes.device);
   host_memory_ = backend.allocate_host(bytes.host);
   // Memory that an earlier server used could hold stamps that pass for this one's.

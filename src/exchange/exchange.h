@@ -30,7 +30,8 @@ class Exchange {
  public:
   struct Bytes {
     size_t device = 0;
-    size_t host = 0;  // what the network reads and writes
+    size_t host = 0;     // what the network reads and writes
+    size_t staging = 0;  // host memory too
   };
   // The same on every rank.
   static Bytes measure(const ExchangePlan& plan);

@@ -234,7 +234,7 @@ void Lane::settle(int layer, const OwnPicks& picks, const Matrix& shared, const 
   stream_.exchange({SettleArgs{back, post.port, routing_of(picks), shared, out}});
 }
 
-size_t Lane::serve_bytes(const Backend& backend, const ExchangePlan& plan, const MlpShape& shape) {
+size_t Lane::serve_bytes(const Sizing& sizing, const ExchangePlan& plan, const MlpShape& shape) {
   const int capacity = std::max(most_picks(plan, plan.low_latency_rows),
                                 std::min(most_picks(plan, plan.high_throughput_rows), round_capacity(plan)));
   size_t bytes = 0;
@@ -243,7 +243,7 @@ size_t Lane::serve_bytes(const Backend& backend, const ExchangePlan& plan, const
     const RoundMemory memory(arena, plan, token_dtype, capacity);
     bytes = std::max(bytes, arena.used_bytes());
   }
-  return bytes + (shape.count > 0 ? backend.experts_scratch_bytes(shape, capacity, 1) : 0);
+  return bytes + (shape.count > 0 ? sizing.experts_scratch_bytes(shape, capacity, 1) : 0);
 }
 
 }  // namespace baleen

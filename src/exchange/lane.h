@@ -64,7 +64,7 @@ class Lane {
   void settle(int layer, const OwnPicks& picks, const Matrix& shared, const Matrix& out);
 
   // The scratch that `serve` needs in any step. `shape` has a count of zero where no experts are run.
-  static size_t serve_bytes(const Backend& backend, const ExchangePlan& plan, const MlpShape& shape);
+  static size_t serve_bytes(const Sizing& sizing, const ExchangePlan& plan, const MlpShape& shape);
 
  private:
   enum class Leg : uint8_t { kOut, kBack };

@@ -46,10 +46,10 @@ int step_rows(const ExchangePlan& plan, int planned) {
   return std::min(kRows, ceil_div(planned, plan.lanes));
 }
 
-size_t serve_bytes(const Backend& backend, ExchangePlan plan) {
+size_t serve_bytes(const Sizing& sizing, ExchangePlan plan) {
   plan.low_latency_rows = step_rows(plan, plan.low_latency_rows);
   plan.high_throughput_rows = step_rows(plan, plan.high_throughput_rows);
-  return Lane::serve_bytes(backend, plan, {.count = 0});
+  return Lane::serve_bytes(sizing, plan, {.count = 0});
 }
 
 // The rest of the scratch is for `serve`.
@@ -290,10 +290,10 @@ void probe(Exchange& exchange, Scratch scratch) {
   require(probe.failure().empty(), "{}", probe.failure());
 }
 
-size_t probe_bytes(const Backend& backend, const ExchangePlan& plan) {
+size_t probe_bytes(const Sizing& sizing, const ExchangePlan& plan) {
   Arena arena;
   const Memory memory(arena, plan);
-  return arena.used_bytes() + serve_bytes(backend, plan);
+  return arena.used_bytes() + serve_bytes(sizing, plan);
 }
 
 }  // namespace baleen

@@ -10,6 +10,6 @@ namespace baleen {
 // group, and compares what comes back. All ranks call it at once, while the ferry keeps watch. `scratch` is
 // device memory of probe_bytes(). Throws Error, naming the mode and the ranks.
 void probe(Exchange& exchange, Scratch scratch);
-size_t probe_bytes(const Backend& backend, const ExchangePlan& plan);
+size_t probe_bytes(const Sizing& sizing, const ExchangePlan& plan);
 
 }  // namespace baleen

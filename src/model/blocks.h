@@ -3,38 +3,19 @@
 // The parts that architectures are assembled from.
 
 #include <functional>
-#include <optional>
 #include <string>
 
 #include "model/model.h"
+#include "model/temporaries.h"
 
 namespace baleen {
-
-struct Precision {
-  DType activation = DType::kBf16;
-  bool fp8_inputs = false;
-  DType cache = DType::kBf16;
-};
 
 struct BuildContext {
   const ModelConfig& config;
   WeightLoader& loader;
   Precision precision;
   const ExchangePlan& exchange;
-  int rank;
-
-  const Layout& layout() const { return exchange.layout; }
-  // This rank's run of something that its group slices.
-  Range member_part(int total, int unit = 1) const {
-    return even_part(total, layout().group_size, layout().member_of(rank), unit);
-  }
-};
-
-// A block keeps its own intermediate values in `temporaries`, and lends `scratch` to operations. Blocks run
-// one after another, so all of a micro-batch's blocks share these two.
-struct BlockMemory {
-  size_t temporary_bytes = 0;
-  size_t scratch_bytes = 0;
+  const Share& share;
 };
 
 struct BlockCall {
@@ -52,21 +33,16 @@ struct BlockCall {
   }
 };
 
-class Block {
+class AttentionBlock {
  public:
-  virtual ~Block() = default;
-  virtual BlockMemory memory(const Backend& backend, const StepLimits& limits) const = 0;
-};
-
-class AttentionBlock : public Block {
- public:
-  virtual LayerCache cache() const = 0;
+  virtual ~AttentionBlock() = default;
+  virtual int cache_width() const = 0;
   virtual void run(const BlockCall& call, const PagedCache& cache, const Rotary& rotary) const = 0;
 };
 
-class FeedForwardBlock : public Block {
+class FeedForwardBlock {
  public:
-  virtual int picks_per_row() const = 0;
+  virtual ~FeedForwardBlock() = default;
   // `call.out` is complete after the last stage. `picks` has room for this layer's routing.
   virtual void run(const BlockCall& call, Stage stage, ExpertId* picks) const = 0;
 };
@@ -82,8 +58,8 @@ struct MoeTensors {
   std::string router;
   std::string bias;     // empty for none
   std::string shared;   // the shared expert's prefix; empty for none
-  std::string experts;  // their common prefix, for errors
-  std::function<MlpSource(int expert)> open_expert;
+  std::string experts;  // their down projection, as the description names it
+  WeightLoader::OpenMlp open_expert;
 };
 std::unique_ptr<FeedForwardBlock> make_moe(const BuildContext& context, const MoeTensors& tensors);
 

@@ -12,7 +12,7 @@ std::unique_ptr<FeedForwardBlock> make_experts(const BuildContext& context, cons
   return make_moe(context, {.router = prefix + "gate.weight",
                             .bias = moe.router_bias ? prefix + "gate.e_score_correction_bias" : "",
                             .shared = moe.shared_width > 0 ? prefix + "shared_experts." : "",
-                            .experts = experts,
+                            .experts = experts + "*.down_proj.weight",
                             .open_expert = [&](int e) {
                               return context.loader.open_mlp(experts + std::to_string(e) + ".");
                             }});

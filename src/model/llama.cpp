@@ -18,8 +18,9 @@ std::unique_ptr<FeedForwardBlock> make_stacked_experts(const BuildContext& conte
     return {slice_rows(input, 2 * e * width, width), slice_rows(input, (2 * e + 1) * width, width),
             slice_rows(output, e * hidden, hidden)};
   };
-  return make_moe(context,
-                  {.router = prefix + "router.layer.weight", .experts = prefix, .open_expert = open_expert});
+  return make_moe(context, {.router = prefix + "router.layer.weight",
+                            .experts = prefix + "output_linear.weight",
+                            .open_expert = open_expert});
 }
 
 }  // namespace

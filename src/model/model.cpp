@@ -4,22 +4,48 @@
 #include "model/architectures.h"
 
 namespace baleen {
+namespace {
 
-std::unique_ptr<Model> make_model(const ModelConfig& config, WeightLoader& loader, const StepPlan& steps,
-                                  int rank) {
-  const Precision precision{loader.backend().traits().activation_dtype, steps.fp8_activations(),
-                            steps.cache_dtype};
-  const BuildContext context{config, loader, precision, steps.exchange, rank};
-  switch (config.architecture) {
+using MakeModel = std::unique_ptr<Model> (*)(const BuildContext&);
+
+MakeModel code_for(Architecture architecture) {
+  switch (architecture) {
     case Architecture::kDeepseekV2:
     case Architecture::kDeepseekV3:
-      return make_deepseek(context);
+      return make_deepseek;
     case Architecture::kGraniteMoe:
-      return make_granite_moe(context);
+      return make_granite_moe;
     case Architecture::kLlama:
-      return make_llama(context);
+      return make_llama;
+    case Architecture::kDeepseekV32:
+    case Architecture::kDeepseekV4:
+    case Architecture::kGptOss:
+      break;
   }
-  fail("no model is written for {}", config.model_type);
+  return nullptr;
+}
+
+}  // namespace
+
+std::optional<std::string> why_unservable(const ModelConfig& config) {
+  if (code_for(config.architecture) != nullptr) return std::nullopt;
+  return fmt::format("{} models cannot be served yet, only planned", config.model_type);
+}
+
+std::unique_ptr<Model> load_model(Backend& backend, const WeightStore& store, const Share& share,
+                                  const StepPlan& steps, const WeightLoader::Progress& progress) {
+  const ModelConfig& config = share.config();
+  if (const std::optional<std::string> reason = why_unservable(config)) fail("{}", *reason);
+  WeightLoader loader(backend, store, share, progress);
+  auto model = code_for(config.architecture)({config, loader, Precision(steps), steps.exchange, share});
+
+  const WeightBytes planned = share.weight_bytes(backend);
+  for (size_t kind = 0; kind < kWeightKinds; ++kind) {
+    require(loader.bytes().kinds[kind] == planned.kinds[kind],
+            "the weights of {} took {} bytes, and {} were planned", name_of(static_cast<WeightKind>(kind)),
+            loader.bytes().kinds[kind], planned.kinds[kind]);
+  }
+  return model;
 }
 
 }  // namespace baleen

@@ -2,27 +2,18 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "checkpoint/config.h"
 #include "exchange/lane.h"
+#include "model/activations.h"
 #include "model/weight_loader.h"
-#include "ops/arena.h"
 #include "plan/plan.h"
 
 namespace baleen {
-
-// What one layer keeps in the paged cache.
-struct LayerCache {
-  size_t bytes_per_token = 0;
-};
-
-// A model's own working memory for one micro-batch. Only the model that made it looks inside.
-class Activations {
- public:
-  virtual ~Activations() = default;
-};
 
 // The rows that go through the model together, and everything that belongs to them on the way.
 struct MicroBatch {
@@ -31,7 +22,7 @@ struct MicroBatch {
   const TokenId* latest_tokens = nullptr;
   RowLayout layout;
   std::span<const PagedCache> caches;  // one for each layer
-  Activations* activations = nullptr;
+  const Activations* activations = nullptr;
   Lane* lane = nullptr;  // null where there is only one rank
 };
 
@@ -61,13 +52,7 @@ class Model {
  public:
   virtual ~Model() = default;
 
-  virtual int vocabulary() const = 0;
-  virtual float logit_scale() const = 0;
-  virtual std::vector<LayerCache> layers() const = 0;
-  // With a `sibling`, whose limits are no smaller, the two share the operations' scratch. That never holds
-  // anything from one call to the next, so their micro-batches may alternate on one stream.
-  virtual std::unique_ptr<Activations> make_activations(Arena& arena, const StepLimits& limits,
-                                                        int logit_rows, const Activations* sibling) const = 0;
+  virtual const Share& share() const = 0;
 
   virtual void embed(Stream& stream, const MicroBatch& batch) const = 0;
   virtual void run(Stream& stream, const MicroBatch& batch, int layer, Stage stage) const = 0;
@@ -82,8 +67,12 @@ class Model {
   virtual HiddenState hidden_state(const MicroBatch& batch) const = 0;
 };
 
-// Opens only the share of `rank`. The model must not outlive the loader's back end.
-std::unique_ptr<Model> make_model(const ModelConfig& config, WeightLoader& loader, const StepPlan& steps,
-                                  int rank);
+// Why an architecture can be planned and not run, if so.
+std::optional<std::string> why_unservable(const ModelConfig& config);
+
+// Reads only the share's part of the store, and throws Error if that has not taken exactly the share's
+// weight_bytes. The model must not outlive the back end.
+std::unique_ptr<Model> load_model(Backend& backend, const WeightStore& store, const Share& share,
+                                  const StepPlan& steps, const WeightLoader::Progress& progress = {});
 
 }  // namespace baleen

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "model/mlp.h"
 
 namespace baleen {
@@ -7,45 +5,20 @@ namespace {
 
 // A rank's share of a MoE layer.
 class Moe : public FeedForwardBlock {
- public:
-  int picks_per_row() const override { return rule_.picks; }
-
  protected:
   Moe(const BuildContext& context, const MoeTensors& tensors)
       : rule_(context.config.moe->rule),
         gating_(context.config.gating),
-        router_(context.loader.matrix(context.loader.open(tensors.router))) {
-    const Layout& layout = context.layout();
-    const Range own = layout.experts_of(context.rank, rule_.experts);
-    std::vector<MlpSource> sources;
-    for (int expert = own.first; expert < own.end(); ++expert) {
-      const MlpSource whole = tensors.open_expert(expert);
-      sources.push_back(
-          slice_mlp(whole, mlp_part(whole, layout.expert_slices, layout.slice_of(context.rank))));
+        router_(context.loader.matrix(tensors.router)) {
+    experts_ = context.loader.mlps(tensors.experts, [&](int expert) {
       opened_.push_back(ExpertId{expert});
-    }
-    experts_ = context.loader.mlps(sources, tensors.experts);
+      return tensors.open_expert(expert);
+    });
     if (!tensors.bias.empty()) bias_ = context.loader.vector(tensors.bias);
     if (!tensors.shared.empty()) shared_.emplace(context, tensors.shared);
   }
 
-  struct RouterMemory {
-    Matrix logits;
-    float* weights;
-  };
-
-  RouterMemory lay_out_router(Arena& arena, int rows) const {
-    return {arena.matrix(DType::kF32, rows, rule_.experts),
-            arena.take<float>(static_cast<size_t>(rows) * rule_.picks)};
-  }
-
-  // Of the router and the shared expert.
-  size_t scratch_bytes(const Backend& backend, int rows) const {
-    return std::max(backend.linear_scratch_bytes(router_->shape, rows),
-                    shared_ ? shared_->scratch_bytes(backend, rows) : 0);
-  }
-
-  void route(const BlockCall& call, Range rows, const RouterMemory& memory, ExpertId* picks) const {
+  void route(const BlockCall& call, Range rows, const RouterTemporaries& memory, ExpertId* picks) const {
     if (rows.count == 0) return;
     call.stream.linear({.input = call.input.slice_rows(rows.first, rows.count),
                         .weight = router_.get(),
@@ -74,17 +47,10 @@ class LocalMoe final : public Moe {
   LocalMoe(const BuildContext& context, const MoeTensors& tensors)
       : Moe(context, tensors), dtype_(context.precision.activation) {}
 
-  BlockMemory memory(const Backend& backend, const StepLimits& limits) const override {
-    Arena arena;
-    lay_out(arena, limits.rows);
-    return {arena.used_bytes(),
-            std::max(scratch_bytes(backend, limits.rows),
-                     backend.experts_scratch_bytes(experts_->shape, limits.rows, rule_.picks))};
-  }
-
   void run(const BlockCall& call, Stage stage, ExpertId* picks) const override {
     Arena arena(call.temporaries);
-    const Temporaries t = lay_out(arena, call.batch.rows);
+    const LocalMoeTemporaries t(arena, rule_, experts_->shape.hidden, shared_.has_value(), dtype_,
+                                call.batch.rows);
     switch (stage) {
       case Stage::kAttendAndRoute:
         return route(call, {0, call.batch.rows}, t.router, picks);
@@ -111,19 +77,6 @@ class LocalMoe final : public Moe {
   }
 
  private:
-  struct Temporaries {
-    RouterMemory router;
-    Matrix routed;
-    Matrix shared;
-  };
-
-  Temporaries lay_out(Arena& arena, int rows) const {
-    const int hidden = experts_->shape.hidden;
-    return {.router = lay_out_router(arena, rows),
-            .routed = arena.matrix(dtype_, rows * rule_.picks, hidden),
-            .shared = shared_ ? arena.matrix(dtype_, rows, hidden) : Matrix{}};
-  }
-
   DType dtype_;
 };
 
@@ -134,7 +87,7 @@ class SpreadMoe final : public Moe {
   SpreadMoe(const BuildContext& context, const MoeTensors& tensors)
       : Moe(context, tensors),
         plan_(context.exchange),
-        rank_(context.rank),
+        rank_(context.share.rank()),
         placement_(context.loader.array(linear_placement(plan_.layout, rule_.experts))) {
     // Arriving rows are checked against this table. Were it derived from the placement, a wrong placement
     // would agree with itself.
@@ -143,18 +96,11 @@ class SpreadMoe final : public Moe {
     held_ = context.loader.array(held);
   }
 
-  BlockMemory memory(const Backend& backend, const StepLimits& limits) const override {
-    Arena arena;
-    lay_out_router(arena, ceil_div(limits.rows, plan_.layout.group_size));
-    return {arena.used_bytes(), std::max(scratch_bytes(backend, limits.rows),
-                                         Lane::serve_bytes(backend, plan_, experts_->shape))};
-  }
-
   void run(const BlockCall& call, Stage stage, ExpertId* picks) const override {
     Lane& lane = *call.batch.lane;
     const Range own = plan_.layout.own_rows(rank_, call.batch.rows);
     Arena arena(call.temporaries);
-    const RouterMemory router = lay_out_router(arena, own.count);
+    const RouterTemporaries router(arena, rule_, own.count);
     const OwnPicks own_picks{own.count, picks, router.weights, placement_.data()};
     switch (stage) {
       case Stage::kAttendAndRoute: {
@@ -188,7 +134,7 @@ class SpreadMoe final : public Moe {
 }  // namespace
 
 std::unique_ptr<FeedForwardBlock> make_moe(const BuildContext& context, const MoeTensors& tensors) {
-  if (context.layout().ranks() == 1) return std::make_unique<LocalMoe>(context, tensors);
+  if (context.share.layout().ranks() == 1) return std::make_unique<LocalMoe>(context, tensors);
   return std::make_unique<SpreadMoe>(context, tensors);
 }
 

@@ -5,18 +5,23 @@
 
 namespace baleen {
 
-WeightLoader::WeightLoader(Backend& backend, const WeightStore& store, Mode mode, Progress progress)
+WeightLoader::WeightLoader(Backend& backend, const WeightStore& store, const Share& share, Progress progress)
     : backend_(backend),
       store_(store),
-      stream_(mode == Mode::kLoad ? backend.make_stream() : nullptr),
-      progress_(std::move(progress)) {}
+      share_(share),
+      stream_(backend.make_stream()),
+      progress_(std::move(progress)) {
+  for (const TensorSpec& weight : share.model().weights) weights_[weight.name] = &weight;
+}
+
+const TensorSpec& WeightLoader::find(const std::string& name) const {
+  const auto found = weights_.find(share_.config().tensor_prefix + name);
+  require(found != weights_.end(), "the model's description has no tensor \"{}\"", name);
+  return *found->second;
+}
 
 WeightSource WeightLoader::open(const std::string& name) const {
-  WeightSource source = store_.open(name);
-  require(source.shape.dtype != DType::kInt8 || source.shape.cols <= kMostInt8Columns,
-          "tensor \"{}\" has {} inputs, and an int8 weight may have {}", name, source.shape.cols,
-          kMostInt8Columns);
-  return source;
+  return store_.open(share_.config().tensor_prefix + name);
 }
 
 MlpSource WeightLoader::open_mlp(const std::string& prefix) const {
@@ -24,59 +29,73 @@ MlpSource WeightLoader::open_mlp(const std::string& prefix) const {
           open(prefix + "down_proj.weight")};
 }
 
-template <class PackedType, class Shape, class Pack>
-std::unique_ptr<PackedType> WeightLoader::pack(const Shape& shape, const Pack& read_and_pack) {
-  std::unique_ptr<PackedType> packed;
-  if (stream_) {
-    packed = read_and_pack();
-  } else {
-    packed = std::make_unique<PackedType>();
-    packed->shape = shape;
+WeightSource WeightLoader::open_part(const TensorSpec& weight, Range rows) const {
+  const Range cols = share_.cols(weight);
+  return slice_rows(slice_cols(store_.open(weight.name), cols.first, cols.count), rows.first, rows.count);
+}
+
+std::vector<std::unique_ptr<PackedMatrix>> WeightLoader::products(const std::string& first) {
+  const TensorSpec& weight = find(first);
+  std::vector<std::unique_ptr<PackedMatrix>> packed;
+  for (const Product& product : share_.products(weight)) {
+    WeightSource source;
+    for (const Product::Piece& piece : product.pieces) {
+      const WeightSource part = open_part(*piece.weight, piece.rows);
+      source = source.shape.rows == 0 ? part : stack(source, part);
+    }
+    packed.push_back(backend_.pack_matrix(source));
+    count(backend_.packed_bytes(packed.back()->shape), weight.kind);
   }
-  count(backend_.packed_bytes(shape));
   return packed;
 }
 
-std::unique_ptr<PackedMatrix> WeightLoader::matrix(const WeightSource& source) {
-  return pack<PackedMatrix>(source.shape, [&] { return backend_.pack_matrix(source); });
-}
-
-std::unique_ptr<PackedMlps> WeightLoader::mlps(std::span<const MlpSource> sources, const std::string& name) {
-  const WeightShape& first = sources.front().gate.shape;
-  for (const MlpSource& source : sources) {
-    for (const DType dtype : {source.gate.shape.dtype, source.up.shape.dtype, source.down.shape.dtype}) {
-      require(dtype == first.dtype, "the tensors of {}* mix {} and {}; they must be stored in one type", name,
-              name_of(first.dtype), name_of(dtype));
+std::unique_ptr<PackedMlps> WeightLoader::mlps(const std::string& down, const OpenMlp& open_whole) {
+  const TensorSpec& weight = find(down);
+  const Range width = share_.cols(weight);
+  if (width.count == 0) return nullptr;
+  const Range experts = weight.kind == WeightKind::kRoutedExperts ? share_.experts() : Range{0, 1};
+  std::vector<MlpSource> sources;
+  for (int expert = experts.first; expert < experts.end(); ++expert) {
+    const MlpSource whole = open_whole(expert);
+    for (const DType dtype : {whole.gate.shape.dtype, whole.up.shape.dtype, whole.down.shape.dtype}) {
+      require(dtype == weight.dtype,
+              "the tensors packed with {} mix {} and {}; they must be stored in one type", weight.name,
+              name_of(weight.dtype), name_of(dtype));
     }
+    sources.push_back({slice_rows(whole.gate, width.first, width.count),
+                       slice_rows(whole.up, width.first, width.count),
+                       slice_cols(whole.down, width.first, width.count)});
   }
-  const MlpShape shape{first.dtype, static_cast<int>(sources.size()), first.cols, first.rows};
-  return pack<PackedMlps>(shape, [&] { return backend_.pack_mlps(sources); });
+  auto packed = backend_.pack_mlps(sources);
+  count(backend_.packed_bytes(packed->shape), weight.kind);
+  return packed;
 }
 
-std::unique_ptr<PackedLatent> WeightLoader::latent(int heads, const WeightSource& up_projection) {
-  const LatentShape shape{heads, up_projection.shape.dtype};
-  return pack<PackedLatent>(shape, [&] { return backend_.pack_latent(shape, up_projection); });
+std::unique_ptr<PackedLatent> WeightLoader::latent(const std::string& up) {
+  const TensorSpec& weight = find(up);
+  const LatentShape shape = share_.latent(weight);
+  const WeightSource own = open_part(weight, share_.rows(weight));
+  auto packed = backend_.pack_latent(shape, shape.dtype == own.shape.dtype ? own : widened_to_bf16(own));
+  count(backend_.packed_bytes(packed->shape), weight.kind);
+  return packed;
 }
 
 DeviceVector WeightLoader::vector(const std::string& name) {
-  const WeightSource source = open(name);
-  return array(stream_ ? read_as_floats(source) : std::vector<float>(source.shape.cols));
+  const TensorSpec& weight = find(name);
+  return array(read_as_floats(open_part(weight, {0, weight.matrix().rows})), weight.kind);
 }
 
-Buffer WeightLoader::upload(std::span<const std::byte> bytes) {
-  Buffer loaded;
-  if (stream_) {
-    loaded = backend_.allocate(bytes.size());
-    stream_->upload(loaded.get(), bytes.data(), bytes.size());
-    stream_->synchronize();
-  }
-  count(round_up(bytes.size(), Arena::kAlignment));
+Buffer WeightLoader::upload(std::span<const std::byte> bytes, WeightKind kind) {
+  Buffer loaded = backend_.allocate(bytes.size());
+  stream_->upload(loaded.get(), bytes.data(), bytes.size());
+  stream_->synchronize();
+  count(round_up(bytes.size(), Arena::kAlignment), kind);
   return loaded;
 }
 
-void WeightLoader::count(size_t bytes) {
-  bytes_ += bytes;
-  if (progress_) progress_(bytes_);
+void WeightLoader::count(size_t bytes, WeightKind kind) {
+  bytes_[kind] += bytes;
+  if (progress_) progress_(bytes_.total());
 }
 
 }  // namespace baleen

@@ -4,10 +4,12 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "checkpoint/weight_store.h"
 #include "ops/backend.h"
+#include "plan/share.h"
 
 namespace baleen {
 
@@ -19,44 +21,49 @@ struct DeviceArray {
 // A small weight, such as a norm's, as F32 on the device.
 using DeviceVector = DeviceArray<float>;
 
-// Brings a model's weights to the device, or only adds up what they would take. A model is built once each
-// way: the measured one holds shapes alone and gives the memory plan, which therefore cannot drift from what
-// is loaded.
+// Brings a rank's share of the weights to the device, and counts what they take there. Names are those of the
+// model's description, less the config's tensor_prefix.
 class WeightLoader {
  public:
-  enum class Mode : uint8_t { kMeasure, kLoad };
   using Progress = std::function<void(size_t loaded_bytes)>;
+  using OpenMlp = std::function<MlpSource(int expert)>;
 
-  WeightLoader(Backend& backend, const WeightStore& store, Mode mode, Progress progress = {});
+  WeightLoader(Backend& backend, const WeightStore& store, const Share& share, Progress progress = {});
 
-  const Backend& backend() const { return backend_; }
-  size_t bytes() const { return bytes_; }
+  const WeightBytes& bytes() const { return bytes_; }
 
+  // These two are whole.
   WeightSource open(const std::string& name) const;
   // The MLP whose tensors are `prefix` + gate_proj.weight and so on.
   MlpSource open_mlp(const std::string& prefix) const;
 
-  std::unique_ptr<PackedMatrix> matrix(const WeightSource& source);
-  // `name` is for errors.
-  std::unique_ptr<PackedMlps> mlps(std::span<const MlpSource> sources, const std::string& name);
-  std::unique_ptr<PackedLatent> latent(int heads, const WeightSource& up_projection);
+  // See Share::products.
+  std::vector<std::unique_ptr<PackedMatrix>> products(const std::string& first);
+  // Of a weight that is never quantized, and has none stacked under it.
+  std::unique_ptr<PackedMatrix> matrix(const std::string& name) { return std::move(products(name).front()); }
+  // The rank's slice of one MLP, or of each of its experts in order. Null if that has no width.
+  std::unique_ptr<PackedMlps> mlps(const std::string& down, const OpenMlp& open_whole);
+  std::unique_ptr<PackedLatent> latent(const std::string& up);
   DeviceVector vector(const std::string& name);
+  // Of the model's own making.
   template <class T>
-  DeviceArray<T> array(const std::vector<T>& values) {
-    return {upload(std::as_bytes(std::span(values)))};
+  DeviceArray<T> array(const std::vector<T>& values, WeightKind kind = WeightKind::kOther) {
+    return {upload(std::as_bytes(std::span(values)), kind)};
   }
 
  private:
-  template <class PackedType, class Shape, class Pack>
-  std::unique_ptr<PackedType> pack(const Shape& shape, const Pack& read_and_pack);
-  Buffer upload(std::span<const std::byte> bytes);
-  void count(size_t bytes);
+  const TensorSpec& find(const std::string& name) const;
+  WeightSource open_part(const TensorSpec& weight, Range rows) const;
+  Buffer upload(std::span<const std::byte> bytes, WeightKind kind);
+  void count(size_t bytes, WeightKind kind);
 
   Backend& backend_;
   const WeightStore& store_;
-  std::unique_ptr<Stream> stream_;  // null when measuring
+  const Share& share_;
+  std::unordered_map<std::string_view, const TensorSpec*> weights_;
+  std::unique_ptr<Stream> stream_;
   Progress progress_;
-  size_t bytes_ = 0;
+  WeightBytes bytes_;
 };
 
 }  // namespace baleen

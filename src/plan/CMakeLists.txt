@@ -1,3 +1,4 @@
 baleen_library(plan
-  SOURCES description.cpp layout_rules.cpp memory_plan.cpp step_plan.cpp
+  SOURCES allowances.cpp description.cpp layout_rules.cpp layouts.cpp memory_plan.cpp remedies.cpp share.cpp
+          step_plan.cpp
   PUBLIC baleen_ops baleen_checkpoint)

@@ -39,17 +39,33 @@ std::string describe_modes(const EngineOptions& options, const ExchangePlan& pla
 }  // namespace
 
 std::string describe_memory(const Plan& plan) {
-  const Footprint& f = plan.footprint;
-  std::string text = fmt::format("weights {}, workspace {}, page tables {}", format_bytes(f.weights_bytes),
-                                 format_bytes(f.workspace_bytes), format_bytes(f.page_table_bytes));
+  std::string text = fmt::format("weights {}, KV cache {} ({} tokens), workspace {}",
+                                 format_bytes(plan.weights_bytes()), format_bytes(plan.cache_bytes()),
+                                 plan.cache_tokens(), format_bytes(plan.workspace_bytes()));
   if (plan.exchange_bytes() > 0) text += ", exchange " + format_bytes(plan.exchange_bytes());
-  text += fmt::format(", KV pool {} ({} tokens)", format_bytes(plan.cache_bytes()), plan.cache_tokens());
-  if (plan.reserve_bytes > 0) text += ", driver and graphs " + format_bytes(plan.reserve_bytes);
+  if (plan.footprint.graph_bytes > 0) text += ", graphs " + format_bytes(plan.footprint.graph_bytes);
+  if (plan.driver_bytes > 0) text += ", driver " + format_bytes(plan.driver_bytes);
   text += ", in all " + format_bytes(plan.total_bytes());
   if (plan.steps.layout().ranks() > 1) text += " a rank";
   if (!plan.on_host && plan.steps.layout().nodes > 1)
-    text += fmt::format(", and {} of host memory for the network", format_bytes(f.exchange_host_bytes));
+    text += fmt::format(", and {} of host memory for the network",
+                        format_bytes(plan.footprint.exchange_host_bytes));
   return text;
+}
+
+std::string describe_formats(const ModelConfig& config, const StepPlan& steps) {
+  return fmt::format("{}, {}; weights {}; activations {}; KV cache {}", config.model_type,
+                     counted(config.layers, "layer"), describe(config.formats), name_of(steps.activations),
+                     name_of(steps.cache_dtype));
+}
+
+std::string describe_context(const EngineOptions& options, const Plan& plan) {
+  const std::string context = "a context of " + counted(plan.max_model_len, "token");
+  if (options.max_model_len) return context;
+  return fmt::format("{} (--max-model-len auto: {})", context,
+                     plan.max_model_len == plan.steps.max_context
+                         ? "the model's own limit"
+                         : fmt::format("the longest that fits, of the model's {}", plan.steps.max_context));
 }
 
 std::string describe_layout(const StepPlan& steps) {

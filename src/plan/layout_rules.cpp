@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "ops/wire.h"
+#include "plan/share.h"
 
 namespace baleen {
 namespace {
@@ -37,7 +38,7 @@ void check(std::string_view name, int value, const Objection& objection, std::st
 
 // Dense layers and shared experts set no limit, as a member may hold none of their width.
 std::string object_to_group(const ModelConfig& config, int size) {
-  const int heads = std::visit([](const auto& attention) { return attention.heads; }, config.attention);
+  const int heads = config.heads();
   if (heads % size != 0) return fmt::format("does not divide {} attention heads", heads);
   if (const auto* grouped = std::get_if<GroupedConfig>(&config.attention)) {
     if (grouped->kv_heads % size != 0 && size % grouped->kv_heads != 0)
@@ -47,6 +48,10 @@ std::string object_to_group(const ModelConfig& config, int size) {
       return fmt::format("leaves a rank {} channels of attention, which cuts the FP8 blocks of {}", channels,
                          kFp8Block);
     }
+  }
+  if (const auto* compressed = std::get_if<CompressedConfig>(&config.attention)) {
+    if (compressed->output_groups % size != 0)
+      return fmt::format("does not divide attention's {} output groups", compressed->output_groups);
   }
   if (Layout{.group_size = size}.vocabulary_part(config.vocabulary) * (size - 1) >= config.vocabulary)
     return fmt::format("leaves a rank none of the vocabulary of {}", config.vocabulary);

@@ -1,96 +1,175 @@
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "core/error.h"
-#include "core/units.h"
+#include "ops/arena.h"
+#include "plan/allowances.h"
 #include "plan/plan.h"
 
 namespace baleen {
 namespace {
 
 constexpr size_t kHostPoolBytes = 2 * kGiB;
-constexpr double kDefaultDeviceShare = 0.9;
-// Ranks on one GPU share the driver and its code, but each has graphs of its own.
-constexpr size_t kDeviceReserveBytes = kGiB;
-constexpr size_t kSmallestReserveBytes = 128 * kMiB;
 // Kernels number the pool's tokens with 32-bit integers.
-constexpr int64_t kMaxPoolTokens = std::numeric_limits<int32_t>::max() / 2;
+constexpr int kMaxPoolTokens = std::numeric_limits<int32_t>::max() / 2;
 
 size_t minus(size_t a, size_t b) { return a > b ? a - b : 0; }
 
-size_t share_of(const MemoryUse& memory, const char* flag, double share) {
-  require(share > 0 && share <= 1, "{} must be above 0 and at most 1, not {}", flag, share);
-  return static_cast<size_t>(share * static_cast<double>(memory.total_bytes));
+// The largest of 1 to `most` that passes, or 0. None may pass after one has failed.
+template <class Test>
+int largest(int most, const Test& passes) {
+  const auto candidates = std::views::iota(1, most + 1);
+  return static_cast<int>(std::ranges::partition_point(candidates, passes) - candidates.begin());
 }
 
-// The pool's size in tokens. `plan` has no pool yet, and `room` is the free memory that it leaves. `sharers`
-// ranks divide the host's memory, of which `memory` is one's share.
-int64_t pool_tokens(const EngineOptions& options, const DeviceTraits& device, const MemoryUse& memory,
-                    const Plan& plan, size_t room, size_t sharers) {
+void check_options(const EngineOptions& options) {
   require(!options.kv_cache_bytes || !options.kv_cache_tokens,
           "--kv-cache-memory-bytes and --max-total-tokens both fix the KV pool's size; give one");
   require(!options.memory_utilization || !options.static_fraction,
           "--gpu-memory-utilization and --mem-fraction-static both set a share of memory; give one");
-  const auto tokens_in = [&](size_t bytes) {
-    return static_cast<int64_t>(bytes / plan.footprint.cache_bytes_per_token);
-  };
-
-  if (options.kv_cache_tokens) return *options.kv_cache_tokens;
-  if (options.kv_cache_bytes) return tokens_in(*options.kv_cache_bytes);
-  // A host grants pages only when they are touched, so a pool that took all that is free would start and be
-  // killed later.
-  if (device.host_memory) room = minus(room, std::min(room / 2, std::max(kGiB / sharers, room / 10)));
-  if (options.static_fraction) {
-    const size_t share = share_of(memory, "--mem-fraction-static", *options.static_fraction);
-    return tokens_in(std::min(room, minus(share, plan.footprint.weights_bytes)));
-  }
-  if (options.memory_utilization || !device.host_memory) {
-    const size_t share = share_of(memory, "--gpu-memory-utilization",
-                                  options.memory_utilization.value_or(kDefaultDeviceShare));
-    return tokens_in(std::min(room, minus(share, plan.total_bytes())));
-  }
-  // The host has other work to do: take a modest pool, and no more than the running requests could fill.
-  const int64_t fillable =
-      int64_t{plan.steps.max_running} * round_up(plan.steps.max_context, plan.steps.page_size);
-  return std::min(fillable, tokens_in(std::min(kHostPoolBytes / sharers, room)));
+  const double share = options.static_fraction.value_or(options.memory_utilization.value_or(1));
+  require(share > 0 && share <= 1, "{} must be above 0 and at most 1, not {}", share_flag(options), share);
 }
+
+// Gives a plan its pool, for one context after another.
+class Fitter {
+ public:
+  // `sharers` ranks divide the host's memory, of which the plan has one's share.
+  Fitter(const EngineOptions& options, size_t sharers, Plan& plan)
+      : options_(options), sharers_(sharers), rule_(pool_rule(options, plan.on_host)), plan_(plan) {}
+
+  // Where it does not fit, the plan is left with the pool that was asked for or that the context needs.
+  bool fit(int context) {
+    plan_.max_model_len = context;
+    const size_t rest = plan_.total_bytes() - plan_.cache_bytes();
+    plan_.budget_bytes = budget(rest);
+    const int page_size = plan_.steps.page_size;
+    const int needed = ceil_div(context, page_size);
+    if (options_.kv_cache_tokens) {
+      plan_.page_count =
+          static_cast<int>(std::clamp<int64_t>(*options_.kv_cache_tokens, 0, kMaxPoolTokens) / page_size);
+    } else if (options_.kv_cache_bytes) {
+      plan_.page_count = pages_within(*options_.kv_cache_bytes);
+    } else {
+      int64_t pages = std::max(needed, pages_within(minus(plan_.budget_bytes, rest)));
+      // The host has other work to do: take no more than the running requests could fill.
+      if (rule_ == PoolRule::kModest) pages = std::min(pages, int64_t{plan_.steps.max_running} * needed);
+      plan_.page_count = static_cast<int>(pages);
+    }
+    return plan_.fits();
+  }
+
+  std::string describe_budget() const {
+    if (plan_.budget_bytes == plan_.memory.free_bytes) return "is free";
+    if (rule_ == PoolRule::kModest) return "is the default on a CPU";
+    return fmt::format("is allowed by {} {}", share_flag(options_), share_asked(options_));
+  }
+
+ private:
+  int pages_within(size_t bytes) const {
+    const int page_size = plan_.steps.page_size;
+    return largest(kMaxPoolTokens / page_size, [&](int pages) {
+      return plan_.footprint.cache_bytes(int64_t{pages} * page_size) <= bytes;
+    });
+  }
+
+  // `rest` is everything but the cache.
+  size_t budget(size_t rest) const {
+    size_t most = plan_.memory.free_bytes;
+    if (rule_ == PoolRule::kFixed) return most;
+    // A host grants pages only when they are touched, so a pool that took all that is free would start and be
+    // killed later.
+    const size_t room = minus(most, rest);
+    if (plan_.on_host) most -= std::min(room / 2, std::max(kGiB / sharers_, room / 10));
+    if (rule_ == PoolRule::kModest)
+      return std::min(most, rest + plan_.footprint.request_cache_bytes + kHostPoolBytes / sharers_);
+    const auto share =
+        static_cast<size_t>(share_asked(options_) * static_cast<double>(plan_.memory.total_bytes));
+    return std::min(most, options_.static_fraction ? share + rest - plan_.weights_bytes() : share);
+  }
+
+  const EngineOptions& options_;
+  size_t sharers_;
+  PoolRule rule_;
+  Plan& plan_;
+};
 
 }  // namespace
 
+size_t PoolPart::bytes(int64_t tokens) const {
+  return round_up(row_bytes * ceil_div(tokens, tokens_per_row), Arena::kAlignment);
+}
+
+// A window may begin anywhere in a page, and all of a step's rows are stored before any is read.
+void Footprint::add_caches(const Share& share, const StepPlan& steps) {
+  for (const CacheSpec& cache : share.model().caches) {
+    const PoolPart part{cache_token_bytes(steps.cache_dtype, share.cache_width(cache)), cache.tokens_per_row};
+    if (cache.window == 0) {
+      pool.push_back(part);
+    } else {
+      const int64_t each = round_up(cache.window - 1, steps.page_size) + steps.page_size;
+      request_cache_bytes += part.bytes(each * steps.max_running + steps.limits.rows);
+    }
+    request_cache_bytes +=
+        round_up(sizeof(float) * cache.state_floats * steps.max_running, Arena::kAlignment);
+  }
+}
+
+size_t Footprint::cache_bytes(int64_t tokens) const {
+  size_t bytes = request_cache_bytes;
+  for (const PoolPart& part : pool) bytes += part.bytes(tokens);
+  return bytes;
+}
+
+size_t Plan::page_table_bytes() const {
+  return round_up(sizeof(PageId) * steps.max_running * ceil_div(max_model_len, steps.page_size),
+                  Arena::kAlignment);
+}
+
+PoolRule pool_rule(const EngineOptions& options, bool on_host) {
+  if (options.kv_cache_bytes || options.kv_cache_tokens) return PoolRule::kFixed;
+  return on_host && !options.memory_utilization && !options.static_fraction ? PoolRule::kModest
+                                                                            : PoolRule::kShare;
+}
+
 Plan plan_memory(const EngineOptions& options, const DeviceTraits& device, const MemoryUse& reported,
                  StepPlan steps, const Footprint& footprint, const NodeTraits& node) {
+  check_options(options);
   const Layout layout = steps.layout();
   const size_t sharers = !device.host_memory ? 1 : node.own_process ? layout.node_size() : layout.ranks();
-  const MemoryUse memory{reported.total_bytes / sharers, reported.free_bytes / sharers};
   const size_t neighbours = device.host_memory ? sharers : node.ranks_per_device;
-  const std::string place =
-      fmt::format("{}, which has {} free{}", device.name, format_bytes(memory.free_bytes),
-                  neighbours > 1 ? fmt::format(" for each of its {} ranks", neighbours) : "");
+  // The allowance counts the context, so it must not be counted as someone else's too.
+  const size_t held = device.host_memory ? 0 : kContextBytes / neighbours;
   Plan plan{.steps = std::move(steps),
             .footprint = footprint,
             .on_host = device.host_memory,
-            .reserve_bytes =
-                device.host_memory ? 0 : std::max(kDeviceReserveBytes / neighbours, kSmallestReserveBytes)};
-  const int page_size = plan.steps.page_size;
-  require(plan.total_bytes() < memory.free_bytes, "the model does not fit on {}: {}", place,
-          describe_memory(plan));
-  const size_t room = memory.free_bytes - plan.total_bytes();
+            .memory = {reported.total_bytes / sharers,
+                       std::min(reported.total_bytes, reported.free_bytes + held) / sharers}};
+  if (!plan.on_host) plan.driver_bytes = driver_allowance(plan.steps, node);
 
-  const int64_t tokens = pool_tokens(options, device, memory, plan, room, sharers);
-  plan.page_count = static_cast<int>(std::clamp<int64_t>(tokens, 0, kMaxPoolTokens) / page_size);
-  require(plan.cache_bytes() <= room,
-          "the KV pool does not fit on {}: {}. --kv-cache-memory-bytes {} would fit", place,
-          describe_memory(plan), room);
+  Fitter fitter(options, sharers, plan);
+  const int most = plan.steps.max_context;
+  if (fitter.fit(most)) return plan;
+  if (!options.max_model_len && fitter.fit(1)) {
+    fitter.fit(largest(most, [&](int context) { return fitter.fit(context); }));
+    return plan;
+  }
 
-  const int wanted = options.max_model_len.value_or(1);
-  require(plan.cache_tokens() >= wanted,
-          "the KV pool is too small for a context of {} tokens: {}. Give --kv-cache-memory-bytes {} or more "
-          "({} is "
-          "free for it){}",
-          wanted, describe_memory(plan), round_up(wanted, page_size) * footprint.cache_bytes_per_token,
-          format_bytes(room),
-          plan.page_count > 0 ? fmt::format(", or --max-model-len {}", plan.cache_tokens()) : "");
-  plan.max_model_len = static_cast<int>(std::min<int64_t>(plan.steps.max_context, plan.cache_tokens()));
+  if (plan.total_bytes() <= plan.budget_bytes) {
+    plan.shortfall = fmt::format("the KV pool is too small for a context of {} tokens: it holds {}",
+                                 plan.max_model_len, plan.cache_tokens());
+    return plan;
+  }
+  const bool model_fits = plan.total_bytes() - plan.cache_bytes() <= plan.budget_bytes;
+  plan.shortfall = fmt::format(
+      "{} does not fit on {}: {} needed, and {} {}{}",
+      !model_fits ? "the model"
+      : pool_rule(options, plan.on_host) == PoolRule::kFixed || !options.max_model_len
+          ? "the KV cache"
+          : fmt::format("a context of {} tokens", plan.max_model_len),
+      device.name, format_bytes(plan.total_bytes()), format_bytes(plan.budget_bytes),
+      fitter.describe_budget(), neighbours > 1 ? fmt::format(" for each of its {} ranks", neighbours) : "");
   return plan;
 }
 

@@ -15,8 +15,8 @@ enum class ActivationMode : uint8_t { kAuto, kBf16, kFp8 };
 // values get a default for the device when the plan is made.
 struct EngineOptions {
   ActivationMode activations = ActivationMode::kAuto;
-  std::optional<int> max_model_len;  // default: the model's own limit, or the longest that the pool holds
-  std::optional<int> max_num_seqs;   // requests running at once
+  std::optional<int> max_model_len;           // default: the model's own limit, or the longest that fits
+  std::optional<int> max_num_seqs;            // requests running at once
   std::optional<int> max_num_batched_tokens;  // rows in a step
   int max_waiting_requests = 4096;
   int page_size = 16;
@@ -45,5 +45,13 @@ struct EngineOptions {
   int dual_batch_decode_rows = 32;  // a step is split if some group has this many rows
   int dual_batch_prefill_rows = 512;
 };
+
+// The share of memory that holds on a GPU, and the flag that sets it.
+inline double share_asked(const EngineOptions& options) {
+  return options.static_fraction.value_or(options.memory_utilization.value_or(0.9));
+}
+inline const char* share_flag(const EngineOptions& options) {
+  return options.static_fraction ? "--mem-fraction-static" : "--gpu-memory-utilization";
+}
 
 }  // namespace baleen

@@ -11,11 +11,6 @@ namespace {
 
 using LaneRows = std::array<int, kMaxLanes>;
 
-template <class T>
-T* as(const Buffer& buffer) {
-  return reinterpret_cast<T*>(buffer.get());
-}
-
 // The first lane also takes the steps that are not split.
 LaneRows lane_capacities(const StepPlan& plan) {
   return {plan.limits.rows, plan.exchange.lanes > 1 ? ceil_div(plan.limits.rows, 2) : 0};
@@ -32,15 +27,12 @@ size_t step_bytes(const StepPlan& plan) {
 }
 size_t bias_capacity(const StepPlan& plan) { return Runner::kBiasesPerDraw * plan.max_running; }
 
-std::vector<std::unique_ptr<Activations>> make_activations(Arena& arena, const Model& model,
-                                                           const StepPlan& plan) {
-  std::vector<std::unique_ptr<Activations>> lanes;
-  for (int lane = 0; lane < plan.exchange.lanes; ++lane) {
-    const int rows = lane_capacities(plan)[lane];
-    lanes.push_back(model.make_activations(
-        arena, {rows, std::min(rows, plan.limits.generated_rows), std::min(rows, plan.limits.segments)},
-        std::min(rows, plan.logit_rows), lane == 0 ? nullptr : lanes[0].get()));
-  }
+std::vector<Activations> make_activations(Arena& arena, const Sizing& sizing, const Share& share,
+                                          const StepPlan& plan) {
+  std::vector<Activations> lanes;
+  for (int lane = 0; lane < plan.exchange.lanes; ++lane)
+    lanes.push_back(
+        {arena, sizing, share, plan, lane_capacities(plan)[lane], lane == 0 ? nullptr : lanes.data()});
   return lanes;
 }
 
@@ -51,66 +43,75 @@ void LaunchedStep::wait() const {
   if (fault != nullptr) check(*fault);
 }
 
-Runner::Workspace::Workspace(Arena& arena, const Backend& backend, const Model& model, const StepPlan& plan)
-    : activations(make_activations(arena, model, plan)),
-      logits(arena.matrix(DType::kF32, plan.logit_rows, model.vocabulary())),
-      sample_scratch(arena.bytes(backend.sample_scratch_bytes(model.vocabulary(), plan.logit_rows))),
+Runner::Workspace::Workspace(Arena& arena, const Sizing& sizing, const Share& share, const StepPlan& plan)
+    : activations(make_activations(arena, sizing, share, plan)),
+      logits(arena.matrix(DType::kF32, plan.logit_rows, share.config().vocabulary)),
+      sample_scratch(arena.bytes(sizing.sample_scratch_bytes(share.config().vocabulary, plan.logit_rows))),
       biases(arena.take<TokenBias>(bias_capacity(plan))),
-      penalty_counts(arena.take<uint32_t>(static_cast<size_t>(plan.max_running) * model.vocabulary())),
+      penalty_counts(arena.take<uint32_t>(static_cast<size_t>(plan.max_running) * share.config().vocabulary)),
       latest_tokens(arena.take<TokenId>(plan.max_running)),
       outcomes(arena.take<SampleOutcome>(plan.limits.rows)),
       step(arena.take<std::byte>(step_bytes(plan))) {}
 
-Footprint Runner::measure(const Backend& backend, const Model& model, const StepPlan& plan) {
-  Arena arena;
-  const Workspace workspace(arena, backend, model, plan);
-  Footprint footprint{.workspace_bytes = arena.used_bytes(),
-                      .page_table_bytes = sizeof(PageId) * plan.max_running *
-                                          ceil_div<size_t>(plan.max_context, plan.page_size)};
-  for (const LayerCache& layer : model.layers()) footprint.cache_bytes_per_token += layer.bytes_per_token;
-  if (plan.layout().ranks() == 1) return footprint;
-
-  // The probe borrows the workspace before any step needs it.
-  footprint.workspace_bytes = std::max(footprint.workspace_bytes, probe_bytes(backend, plan.exchange));
-  const Exchange::Bytes exchange = Exchange::measure(plan.exchange);
-  footprint.exchange_bytes = exchange.device;
-  footprint.exchange_host_bytes = exchange.host;
-  return footprint;
+Runner::HostMemory::HostMemory(Arena& arena, const ModelConfig& config, const StepPlan& plan,
+                               size_t page_table_bytes)
+    : history(arena.take<uint32_t>(config.vocabulary)) {
+  for (Staging& each : staging) {
+    each = {arena.take<std::byte>(step_bytes(plan) + page_table_bytes),
+            arena.take<TokenBias>(bias_capacity(plan)), arena.take<SampleOutcome>(plan.limits.rows)};
+  }
 }
 
-Runner::Runner(Backend& backend, const Model& model, const Plan& plan, int rank)
+size_t Runner::workspace_bytes(const Sizing& sizing, const Share& share, const StepPlan& plan) {
+  Arena arena;
+  const Workspace workspace(arena, sizing, share, plan);
+  // The probe borrows the workspace before any step needs it.
+  const size_t probe = plan.layout().ranks() > 1 ? probe_bytes(sizing, plan.exchange) : 0;
+  return std::max(arena.used_bytes(), round_up(probe, Arena::kAlignment));
+}
+
+size_t Runner::staging_bytes(const ModelConfig& config, const StepPlan& plan) {
+  Arena arena;
+  const HostMemory memory(arena, config, plan, 0);
+  return arena.used_bytes();
+}
+
+Runner::Runner(Backend& backend, const Model& model, const Plan& plan)
     : model_(model),
       plan_(plan.steps),
-      rank_(rank),
       workspace_bytes_(plan.footprint.workspace_bytes),
-      memory_(backend.allocate(workspace_bytes_ + plan.footprint.page_table_bytes)),
-      history_(backend.allocate_host(model.vocabulary() * sizeof(uint32_t))),
+      memory_(backend.allocate(workspace_bytes_ + plan.page_table_bytes())),
+      pool_(backend.allocate(plan.cache_bytes())),
+      host_memory_(backend.allocate_host(plan.staging_bytes())),
       stream_(backend.make_stream()) {
+  const Share& share = model.share();
+  const auto hold_to_plan = [](const char* what, const Arena& arena, size_t planned) {
+    require(arena.used_bytes() <= planned, "{} takes {} bytes, and {} were planned", what, arena.used_bytes(),
+            planned);
+  };
   Arena arena(memory_.get());
-  workspace_ = std::make_unique<Workspace>(arena, backend, model, plan_);
-  require(arena.used_bytes() <= workspace_bytes_, "the workspace takes {} bytes, and {} were planned",
-          arena.used_bytes(), workspace_bytes_);
+  workspace_ = std::make_unique<Workspace>(arena, backend, share, plan_);
+  hold_to_plan("the workspace", arena, workspace_bytes_);
 
-  const std::vector<LayerCache> layers = model.layers();
-  pool_ = backend.allocate(plan.cache_bytes() + layers.size() * Arena::kAlignment);
   Arena pool(pool_.get());
-  for (const LayerCache& layer : layers) {
-    caches_.push_back({pool.take<std::byte>(layer.bytes_per_token * plan.cache_tokens()), plan_.page_size,
+  for (const CacheSpec& cache : share.model().caches) {
+    const size_t token_bytes = cache_token_bytes(plan_.cache_dtype, share.cache_width(cache));
+    caches_.push_back({pool.take<std::byte>(token_bytes * plan.cache_tokens()), plan_.page_size,
                        plan.page_count, plan_.cache_dtype == DType::kFp8});
   }
-  for (Staging& staging : staging_) {
-    staging = {backend.allocate_host(step_bytes(plan_) + plan.footprint.page_table_bytes),
-               backend.allocate_host(bias_capacity(plan_) * sizeof(TokenBias)),
-               backend.allocate_host(plan_.limits.rows * sizeof(SampleOutcome))};
-  }
+  hold_to_plan("the KV pool", pool, plan.cache_bytes());
+
+  Arena host(host_memory_.get());
+  host_ = std::make_unique<HostMemory>(host, share.config(), plan_, plan.page_table_bytes());
+  hold_to_plan("staging", host, plan.staging_bytes());
   if (plan_.layout().ranks() > 1)
-    exchange_ = std::make_unique<Exchange>(backend, *stream_, plan_.exchange, rank);
+    exchange_ = std::make_unique<Exchange>(backend, *stream_, plan_.exchange, share.rank());
 }
 
 void Runner::probe_exchange() { probe(*exchange_, {memory_.get(), workspace_bytes_}); }
 
 void Runner::rehearse(const StepShape& shape) {
-  upload(staging_[0], shape, {});
+  upload(host_->staging[0], shape, {});
   if (exchange_) exchange_->begin_step();
   enqueue_pass(shape, {});
   end_step().wait();
@@ -121,7 +122,7 @@ void Runner::capture(const StepShape& shape) {
 }
 
 LaunchedStep Runner::launch(const StepShape& shape, const StepInput& input, const LayerObserver& observer) {
-  const Staging& staging = staging_[launches_++ % staging_.size()];
+  const Staging& staging = host_->staging[launches_++ % host_->staging.size()];
   for (const History& history : input.histories) count_history(history);
   upload(staging, shape, input);
   if (exchange_) exchange_->begin_step();
@@ -134,7 +135,7 @@ LaunchedStep Runner::launch(const StepShape& shape, const StepInput& input, cons
     enqueue_pass(shape, input, observer);
   }
 
-  SampleOutcome* const outcomes = as<SampleOutcome>(staging.outcomes);
+  SampleOutcome* const outcomes = staging.outcomes;
   const LaneRows rows = rows_on_device(shape, input);
   size_t samples = 0;
   for (int lane = 0, first = 0; lane < shape.lanes(); first += rows[lane++]) {
@@ -155,7 +156,7 @@ LaunchedStep Runner::end_step() {
 
 void Runner::count_history(const History& history) {
   if (history_sent_) history_sent_->wait();
-  const std::span counts(as<uint32_t>(history_), model_.vocabulary());
+  const std::span counts(host_->history, model_.share().config().vocabulary);
   const std::span tokens(history.tokens);
   std::ranges::fill(counts, 0);
   for (const TokenId token : tokens.first(history.prompt_length)) counts[token] = kInPrompt;
@@ -166,11 +167,11 @@ void Runner::count_history(const History& history) {
 }
 
 void Runner::upload(const Staging& staging, const StepShape& shape, const StepInput& input) {
-  const size_t bytes = StepBuffer(staging.step.get(), rows_on_device(shape, input)).fill(input);
-  if (bytes > 0) stream_->upload(workspace_->step, staging.step.get(), bytes);
+  const size_t bytes = StepBuffer(staging.step, rows_on_device(shape, input)).fill(input);
+  if (bytes > 0) stream_->upload(workspace_->step, staging.step, bytes);
   if (input.biases.empty()) return;
-  std::ranges::copy(input.biases, as<TokenBias>(staging.biases));
-  stream_->upload(workspace_->biases, staging.biases.get(), input.biases.size() * sizeof(TokenBias));
+  std::ranges::copy(input.biases, staging.biases);
+  stream_->upload(workspace_->biases, staging.biases, input.biases.size() * sizeof(TokenBias));
 }
 
 // The pass of a graph's shape reads nothing of `input`, and so serves every step of that shape.
@@ -191,7 +192,7 @@ void Runner::enqueue_pass(const StepShape& shape, const StepInput& input, const 
                        .layout = {shape.graph ? arrays.rows : input.lanes[i].generated_rows, arrays.positions,
                                   arrays.first_pages, step.pages, arrays.segments, input.lanes[i].segments},
                        .caches = caches_,
-                       .activations = w.activations[i].get(),
+                       .activations = &w.activations[i],
                        .lane = lanes[i] ? &*lanes[i] : nullptr});
   }
 
@@ -217,7 +218,7 @@ void Runner::enqueue_samples(const MicroBatch& batch, const StepBuffer::Arrays& 
     model_.logits(*stream_, batch, every_row_sampled && first == 0 ? nullptr : arrays.sample_sources + first,
                   logits);
     stream_->sample({.logits = logits,
-                     .logit_scale = model_.logit_scale(),
+                     .logit_scale = model_.share().config().logit_scale,
                      .rows = arrays.samples + first,
                      .biases = w.biases,
                      .penalty_counts = w.penalty_counts,
@@ -230,17 +231,17 @@ void Runner::enqueue_samples(const MicroBatch& batch, const StepBuffer::Arrays& 
 std::vector<std::vector<ExpertId>> Runner::read_picks(const StepShape& shape, const StepInput& input) {
   LaneRows rows = rows_on_device(shape, input);
   for (int lane = 0; lane < kMaxLanes; ++lane) {
-    const Range own = plan_.layout().own_rows(rank_, rows[lane]);
+    const Range own = plan_.layout().own_rows(model_.share().rank(), rows[lane]);
     rows[lane] = std::clamp(input.lanes[lane].rows() - own.first, 0, own.count);
   }
   std::vector<std::vector<ExpertId>> layers;
   for (int layer = 0; layer < std::ssize(caches_); ++layer) {
-    const size_t per_row = model_.picks(*workspace_->activations[0], layer).per_row;
+    const size_t per_row = model_.picks(workspace_->activations[0], layer).per_row;
     if (per_row == 0) continue;
     ExpertId* out = layers.emplace_back((rows[0] + rows[1]) * per_row).data();
     for (int lane = 0; lane < shape.lanes(); out += rows[lane++] * per_row) {
       if (rows[lane] == 0) continue;
-      stream_->download(out, model_.picks(*workspace_->activations[lane], layer).ids,
+      stream_->download(out, model_.picks(workspace_->activations[lane], layer).ids,
                         rows[lane] * per_row * sizeof(ExpertId));
     }
   }

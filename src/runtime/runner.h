@@ -35,11 +35,12 @@ class Runner {
   // The most biases that a draw may carry.
   static constexpr size_t kBiasesPerDraw = 1280;
 
-  // Everything in the footprint but the weights. The model may be one that was only measured.
-  static Footprint measure(const Backend& backend, const Model& model, const StepPlan& plan);
+  // What one would allocate, but for the page tables and the cache.
+  static size_t workspace_bytes(const Sizing& sizing, const Share& share, const StepPlan& plan);
+  static size_t staging_bytes(const ModelConfig& config, const StepPlan& plan);
 
   // Its steps must have been waited for, or drained, before it is destroyed.
-  Runner(Backend& backend, const Model& model, const Plan& plan, int rank);
+  Runner(Backend& backend, const Model& model, const Plan& plan);
 
   // Null on a lone rank. It must be connected before anything runs.
   Exchange* exchange() const { return exchange_.get(); }
@@ -63,9 +64,9 @@ class Runner {
  private:
   // Device memory whose size follows from the step's limits.
   struct Workspace {
-    Workspace(Arena& arena, const Backend& backend, const Model& model, const StepPlan& plan);
+    Workspace(Arena& arena, const Sizing& sizing, const Share& share, const StepPlan& plan);
 
-    std::vector<std::unique_ptr<Activations>> activations;  // for each lane
+    std::vector<Activations> activations;  // for each lane
     Matrix logits;
     Scratch sample_scratch;
     TokenBias* biases;
@@ -77,9 +78,16 @@ class Runner {
 
   // The host's side of one step.
   struct Staging {
-    Buffer step;
-    Buffer biases;
-    Buffer outcomes;
+    std::byte* step;
+    TokenBias* biases;
+    SampleOutcome* outcomes;
+  };
+
+  struct HostMemory {
+    HostMemory(Arena& arena, const ModelConfig& config, const StepPlan& plan, size_t page_table_bytes);
+
+    uint32_t* history;  // a count for each token
+    std::array<Staging, Plan::kStagedSteps> staging;
   };
 
   void count_history(const History& history);
@@ -91,15 +99,14 @@ class Runner {
 
   const Model& model_;
   StepPlan plan_;
-  int rank_;
   size_t workspace_bytes_;
   Buffer memory_;
   std::unique_ptr<Workspace> workspace_;
   Buffer pool_;
   std::vector<PagedCache> caches_;
-  std::array<Staging, 2> staging_;
+  Buffer host_memory_;
+  std::unique_ptr<HostMemory> host_;
   size_t launches_ = 0;
-  Buffer history_;
   std::unique_ptr<Stream> stream_;
   std::unique_ptr<Exchange> exchange_;
   std::unique_ptr<Event> history_sent_;

@@ -30,7 +30,7 @@ void check(const ModelConfig& config) {
   for (const TensorSpec& spec : tensor_table(config)) {
     if (spec.name.find(".experts.") != std::string::npos) continue;
     const WeightSource source = store->open(spec.name);
-    insist(source.shape.rows > 0 && (source.shape.cols % 32 == 0 || spec.role == TensorRole::kRouterBias));
+    insist(source.shape.rows > 0 && (source.shape.cols % 32 == 0 || spec.packing == Packing::kWords));
     if (source.shape.cols > 1024) continue;
     std::vector<std::byte> row(source.shape.row_bytes());
     source.read_rows(source.shape.rows - 1, 1, row.data());

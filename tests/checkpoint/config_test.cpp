@@ -103,8 +103,9 @@ TEST(Config, AcceptsWhatChangesNothing) {
 TEST(Config, RefusesByNameWhatItCannotHonour) {
   const std::string fp8 = R"("quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128])";
   const std::vector<std::array<std::string, 3>> cases = {
-      {"v3", R"("architectures": ["DeepseekV32ForCausalLM"])", "DeepseekV32ForCausalLM"},
-      {"v3", R"("architectures": null, "model_type": "gpt_oss")", "model_type is \"gpt_oss\""},
+      {"v3", R"("architectures": ["DeepseekV41ForCausalLM"])", "DeepseekV41ForCausalLM"},
+      {"v3", R"("architectures": ["DeepseekV32ForCausalLM"])", "model_type is \"deepseek_v3\""},
+      {"v3", R"("architectures": null, "model_type": "kimi_k3")", "Kimi-K3"},
       {"llama", R"("model_type": "mistral")", "model_type is \"mistral\""},
       {"v3", R"("index_topk": 2048)", "index_topk"},
       {"llama", R"("attention_bias": true)", "attention_bias"},

@@ -73,6 +73,16 @@ TEST(Flags, TakeAnSglangLine) {
   EXPECT_THAT(s.notes, ElementsAre(HasSubstr("--chunked-prefill-size"), HasSubstr("--moe-a2a-backend")));
 }
 
+TEST(Flags, ChooseTheFormats) {
+  EXPECT_EQ(serve("--quantization w8a8_int8").model.scheme, Scheme::kW8a8Int8);
+  EXPECT_EQ(serve("-q fp8").model.scheme, Scheme::kFp8);
+  EXPECT_EQ(serve("-q mxfp4").model.scheme, Scheme::kMxfp4);
+  EXPECT_EQ(serve("-q compressed-tensors").model.scheme, Scheme::kCompressedTensors);
+  EXPECT_EQ(serve("-q fp8 -q none").model.scheme, std::nullopt);
+  for (const std::string type : {"fp8", "fp8_e4m3", "fp8_ds_mla", "auto", "bf16", "bfloat16"})
+    EXPECT_EQ(serve("--kv-cache-dtype " + type).model.engine.fp8_cache, type.starts_with("fp8")) << type;
+}
+
 TEST(Flags, TheLastValueWinsButListsAndObjectsAddUp) {
   const Settings s = serve(
       "-tp 8 -tp 1 --max-model-len 5 --context-length auto --disable-radix-cache "

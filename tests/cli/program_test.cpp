@@ -6,12 +6,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <fstream>
 #include <future>
 #include <nlohmann/json.hpp>
 #include <thread>
 
 #include "checkpoint/checkpoints.h"
+#include "cli/program.h"
 #include "cli/settings.h"
 #include "text/matchers.h"
 #include "text/tiny_tokenizer.h"
@@ -21,12 +21,6 @@ namespace {
 
 using testing::HasSubstr;
 using testing::Not;
-
-struct Outcome {
-  int status = 0;
-  std::string out;
-  std::string err;
-};
 
 // A child whose terminal the test holds.
 class Session {
@@ -84,19 +78,6 @@ class Program : public testing::Test {
                        model_.string());
   }
 
-  Outcome run(const std::string& arguments, std::string_view input = "") const {
-    const TemporaryFolder folder;
-    write_file(folder.path() / "in", input);
-    const int status = std::system(
-        fmt::format("cd '{}' && '{}' {} <in >out 2>err", folder.path().string(), BALEEN_PROGRAM, arguments)
-            .c_str());
-    const auto read = [&](const char* name) {
-      std::ifstream file(folder.path() / name);
-      return std::string(std::istreambuf_iterator<char>(file), {});
-    };
-    return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1, .out = read("out"), .err = read("err")};
-  }
-
   // Each line gets the flags that make it one of two nodes.
   std::array<Outcome, 2> run_nodes(const std::string& first, const std::string& second) const {
     const uint16_t port = Server({.port = 0, .handle_signals = false}, quiet_).port();
@@ -112,13 +93,6 @@ class Program : public testing::Test {
     return fmt::format(
         "'{}' --load-format dummy --device cpu --threads 1 --max-total-tokens 4096 --watchdog-timeout 60",
         std::filesystem::absolute(tiny_model_folder("v3")).string());
-  }
-
-  void expect_failure(const std::string& arguments, int status, const std::string& message) const {
-    const Outcome outcome = run(arguments);
-    EXPECT_EQ(outcome.status, status) << arguments;
-    EXPECT_THAT(outcome.err, HasSubstr(message));
-    EXPECT_THAT(outcome.err, Not(HasSubstr("Loaded")));
   }
 
   const TemporaryFolder folder_;
@@ -143,7 +117,7 @@ TEST_F(Program, RefusesBeforeLoadingWeights) {
   expect_failure(serve + "-pp 2", 2, "-pp 2 is not supported");
   expect_failure("bench model " + model_flags() + " -dp 2", 2, "--data-parallel-size must be 1");
   expect_failure("chat " + model_flags() + " -dp 2 --nnodes 2", 2, "chat runs on one node");
-  expect_failure(serve + "--quantization fp8", 1, "--quantization fp8");
+  expect_failure(serve + "--quantization awq", 2, "--quantization awq is not supported");
   expect_failure(serve + "--chat-template '{% raw %}'", 1, "'raw' is not supported");
   expect_failure(serve + "--hf-overrides.vocab_size=256", 1, "do not belong together");
   expect_failure(serve + "--tokenizer .", 1, "has no tokenizer.json");
@@ -189,6 +163,21 @@ TEST_F(Program, ABf16ConversionIsNotTakenForFp8) {
   const std::string serve = fmt::format("serve '{}' --device cpu --port 0 ", model_.string());
   expect_failure(serve + "--quantization fp8", 1, "whose weights are bf16");
   expect_failure(serve + "--activation-dtype fp8", 1, "needs FP8 weights");
+}
+
+TEST_F(Program, DummyWeightsTakeEachFormatAndCache) {
+  const std::string chat = "chat --temperature 0 --max-tokens 2 " + model_flags();
+  for (const auto& [flags, logged] : std::initializer_list<std::pair<const char*, const char*>>{
+           {" -q fp8 --kv-cache-dtype fp8", "weights fp8; activations bf16; KV cache fp8"},
+           {" -q w8a8_int8 --block-size 1", "weights int8; activations int8; KV cache bf16"},
+           {" -q w8a8_int8 --activation-dtype bf16", "weights bf16; activations bf16"},
+           {" -q mxfp4 --kv-cache-dtype fp8_e4m3 --block-size 256", "mxfp4"},
+           {" -q compressed-tensors", "int4"},
+       }) {
+    const Outcome outcome = run(chat + flags, "Hello\n");
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_THAT(outcome.err, HasSubstr(logged));
+  }
 }
 
 TEST_F(Program, SamplingDefaultsAndEndTokensReachTheServer) {

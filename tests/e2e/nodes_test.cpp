@@ -5,6 +5,7 @@
 #include <csignal>
 #include <deque>
 #include <numeric>
+#include <sstream>
 
 #include "comm/nodes.h"
 #include "e2e/server_process.h"
@@ -116,6 +117,22 @@ void expect_same_bits(int nodes, const Launch& launch, const Json& expected, con
   for (const std::string& line : logged) EXPECT_THAT(cluster.front().log(), HasSubstr(line));
   cluster.front().signal(SIGTERM);
   cluster.expect_exits(0);
+}
+
+TEST(OneNode, StartsFromAnSglangLine) {
+  Launch launch{.model = "v3_wide", .config_changes = kNarrowExperts};
+  std::istringstream line(
+      "--tp-size 16 --dp-size 2 --enable-dp-attention --ep-size 16 --moe-a2a-backend deepep "
+      "--deepep-mode low_latency --quantization w8a8_int8 --mem-fraction-static 0.9 "
+      "--max-running-requests 512 --chunked-prefill-size 32768 --cuda-graph-bs 8 16 24 32 "
+      "--disable-radix-cache --trust-remote-code");
+  for (std::string word; line >> word;) launch.flags.push_back(word);
+  Cluster cluster(1, launch);
+  const ServerProcess& server = cluster.front();
+  EXPECT_THAT(server.log(), testing::AllOf(HasSubstr("weights int8"), HasSubstr("2 attention groups of 8")));
+  EXPECT_EQ(server.get("/server_info").json()["max_running_requests"], 512);
+  const Answer answer = server.post(kCompletions, R"({"prompt": [9], "max_tokens": 3, "ignore_eos": true})");
+  EXPECT_EQ(answer.json()["usage"]["completion_tokens"], 3) << answer.body;
 }
 
 // The parameter is a value of --deepep-mode.

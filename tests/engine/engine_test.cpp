@@ -178,20 +178,12 @@ TEST_F(EngineTest, TheWatchdogNoticesAStuckStepAndNotAnIdleEngine) {
   resume.set_value();
 }
 
-TEST_F(EngineTest, PlannedBytesAreTheAllocatedBytes) {
-  const Plan plan = engine().plan();
-  // The plan rounds each small vector up to the alignment, and the pool each layer.
-  EXPECT_NEAR(static_cast<double>(lag_.allocated_bytes), static_cast<double>(plan.total_bytes()),
-              4096.0 * config_.layers);
-}
-
 TEST_F(EngineTest, TheWorkspaceDoesNotGrowWithTheContext) {
   options_.max_model_len = 64;
   const Footprint small = make_plan(*backend_, config_, *weights_, options_).footprint;
   options_.max_model_len = 4096;
   EXPECT_EQ(make_plan(*backend_, config_, *weights_, options_).footprint.workspace_bytes,
             small.workspace_bytes);
-  EXPECT_EQ(lag_.allocated_bytes, 0U);
 }
 
 // Token 13's embedding is NaN.

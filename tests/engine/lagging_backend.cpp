@@ -115,10 +115,7 @@ class LaggingBackend final : public ForwardingBackend {
   const DeviceTraits& traits() const override { return traits_; }
   Ceilings measure_ceilings() override { return {1e9, 1e9, 1e9}; }
 
-  Buffer allocate(size_t bytes) override {
-    lag_.allocated_bytes += bytes;
-    return allocate_host(bytes);
-  }
+  Buffer allocate(size_t bytes) override { return allocate_host(bytes); }
   Buffer allocate_host(size_t bytes) override {
     Buffer buffer = inner_->allocate(bytes);
     std::memset(buffer.get(), 0xFF, bytes);
@@ -128,23 +125,7 @@ class LaggingBackend final : public ForwardingBackend {
     return std::make_unique<LaggingStream>(inner_->make_stream(), lag_);
   }
 
-  std::unique_ptr<PackedMatrix> pack_matrix(const WeightSource& source) override {
-    return counted(inner_->pack_matrix(source));
-  }
-  std::unique_ptr<PackedMlps> pack_mlps(std::span<const MlpSource> sources) override {
-    return counted(inner_->pack_mlps(sources));
-  }
-  std::unique_ptr<PackedLatent> pack_latent(const LatentShape& shape, const WeightSource& source) override {
-    return counted(inner_->pack_latent(shape, source));
-  }
-
  private:
-  template <class T>
-  std::unique_ptr<T> counted(std::unique_ptr<T> packed) {
-    lag_.allocated_bytes += packed_bytes(packed->shape);
-    return packed;
-  }
-
   DeviceTraits traits_;
   Lag& lag_;
 };

@@ -15,7 +15,6 @@ struct Lag {
   std::function<void()> before_waiting;  // on the waiting thread; may block or throw
   std::atomic<int> replays = 0;
   std::atomic<int> most_steps_ahead = 0;  // downloads queued at once
-  std::atomic<size_t> allocated_bytes = 0;
 };
 
 std::unique_ptr<Backend> make_lagging_backend(std::unique_ptr<Backend> inner, Lag& lag);

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "exchange/exchange.h"
+#include "plan/allowances.h"
 
 namespace baleen {
 namespace {
@@ -15,6 +16,9 @@ using testing::ElementsAre;
 using testing::EndsWith;
 using testing::HasSubstr;
 
+// For 256 requests of 163,840 tokens.
+constexpr size_t kPageTableBytes = 10 * kMiB;
+
 // 30 GiB of weights and 1 GiB of workspace, with a KiB of cache a token, on a device with 79 of its 80 GiB
 // free.
 struct Planning : testing::Test {
@@ -22,11 +26,15 @@ struct Planning : testing::Test {
   StepPlan steps() const { return plan_steps(options, config, device, node); }
   std::string refusal() const {
     try {
-      plan();
+      return plan().fits() ? "accepted" : plan().shortfall;
     } catch (const Error& error) {
       return error.what();
     }
-    return "accepted";
+  }
+  // There the staged copies of the page tables are part of the workspace too.
+  void use_host() {
+    device = {.host_memory = true};
+    footprint.workspace_bytes = kGiB - (1 + Plan::kStagedSteps) * kPageTableBytes;
   }
 
   EngineOptions options;
@@ -34,7 +42,7 @@ struct Planning : testing::Test {
   DeviceTraits device{.name = "a card", .graphs = true, .fast_fp8 = true};
   MemoryUse memory{80 * kGiB, 79 * kGiB};
   NodeTraits node;
-  Footprint footprint{.weights_bytes = 30 * kGiB, .workspace_bytes = kGiB, .cache_bytes_per_token = 1024};
+  Footprint footprint{.weights = {{30 * kGiB}}, .workspace_bytes = kGiB - kPageTableBytes, .pool = {{1024}}};
 };
 
 TEST_F(Planning, TheTwoSharesCountDifferentThings) {
@@ -43,11 +51,11 @@ TEST_F(Planning, TheTwoSharesCountDifferentThings) {
   options = {.static_fraction = 0.5};
   EXPECT_EQ(plan().cache_bytes(), 10 * kGiB);
   options = {.memory_utilization = 1.0};
-  EXPECT_EQ(plan().total_bytes(), 79 * kGiB);
+  EXPECT_EQ(plan().total_bytes(), 79 * kGiB + kContextBytes);
 }
 
 TEST_F(Planning, TheHostGetsAModestPool) {
-  device = {.host_memory = true};
+  use_host();
   EXPECT_EQ(plan().cache_bytes(), 2 * kGiB);
   memory.free_bytes = 32 * kGiB;
   EXPECT_EQ(plan().cache_bytes(), kGiB / 2);
@@ -56,7 +64,7 @@ TEST_F(Planning, TheHostGetsAModestPool) {
 }
 
 TEST_F(Planning, AShareOfTheHostLeavesAMargin) {
-  device = {.host_memory = true};
+  use_host();
   memory.free_bytes = 51 * kGiB;
   options.memory_utilization = 0.9;
   EXPECT_EQ(plan().cache_bytes(), 18 * kGiB);
@@ -66,16 +74,26 @@ TEST_F(Planning, TheContextShrinksToThePoolUnlessItWasAskedFor) {
   options.kv_cache_tokens = 1000;
   EXPECT_EQ(plan().max_model_len, 992);
   options.max_model_len = 1000;
-  EXPECT_THAT(refusal(),
-              AllOf(HasSubstr("--max-model-len 992"), HasSubstr("--kv-cache-memory-bytes 1032192")));
+  EXPECT_THAT(refusal(), EndsWith("too small for a context of 1000 tokens: it holds 992"));
 }
 
 TEST_F(Planning, WhatDoesNotFitIsItemised) {
-  options.kv_cache_bytes = 48 * kGiB;
-  EXPECT_THAT(refusal(), HasSubstr("--kv-cache-memory-bytes " + std::to_string(47 * kGiB) + " would fit"));
-  memory.free_bytes = 20 * kGiB;
-  EXPECT_THAT(refusal(),
-              AllOf(HasSubstr("20.00 GiB free"), HasSubstr("weights 30.00 GiB, workspace 1.00 GiB")));
+  options = {.max_model_len = 163840, .kv_cache_bytes = 49 * kGiB};
+  EXPECT_THAT(refusal(), HasSubstr("the KV cache does not fit on a card"));
+  memory.free_bytes = 20 * kGiB - kContextBytes;
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("the model does not fit"), EndsWith("20.00 GiB is free")));
+  EXPECT_THAT(describe_memory(plan()),
+              HasSubstr("weights 30.00 GiB, KV cache 49.00 GiB (51380224 tokens), workspace 1.00 GiB"));
+}
+
+TEST_F(Planning, AutoTakesTheLongestContextThatFits) {
+  footprint.pool = {{kMiB}};
+  const int longest = plan().max_model_len;
+  EXPECT_THAT(describe_context(options, plan()), HasSubstr("the longest that fits, of the model's 163840"));
+  options.max_model_len = longest;
+  EXPECT_EQ(refusal(), "accepted");
+  options.max_model_len = longest + 1;
+  EXPECT_THAT(refusal(), HasSubstr(fmt::format("a context of {} tokens does not fit", longest + 1)));
 }
 
 TEST_F(Planning, RefusalsNameTheFlag) {
@@ -87,7 +105,7 @@ TEST_F(Planning, RefusalsNameTheFlag) {
       {{.page_size = 257}, "--block-size"},
       {{.kv_cache_bytes = kGiB, .kv_cache_tokens = 1000}, "--max-total-tokens"},
       {{.memory_utilization = 1.5}, "--gpu-memory-utilization"},
-      {{.memory_utilization = 0.1}, "the KV pool is too small"},
+      {{.memory_utilization = 0.1}, "is allowed by --gpu-memory-utilization 0.1"},
       {{.prefix_caching = false, .reuse_generated_kv = true}, "--reuse-generated-kv"},
       {{.graph_sizes = {0}}, "--cudagraph-capture-sizes"},
   };
@@ -270,18 +288,19 @@ TEST_F(PlanningRanks, ExchangeMemoryComesOutOfThePool) {
   options.memory_utilization = 0.5;
   footprint.exchange_bytes = 2 * kGiB;
   footprint.exchange_host_bytes = 3 * kGiB;
-  EXPECT_EQ(plan().cache_bytes(), 6 * kGiB);
+  EXPECT_EQ(plan().cache_bytes(), 7 * kGiB - plan().driver_bytes);
   EXPECT_THAT(describe_memory(plan()),
               AllOf(HasSubstr("exchange 2.00 GiB"), HasSubstr("3.00 GiB of host memory")));
-  device = {.host_memory = true};
+  use_host();
   memory = {320 * kGiB, 320 * kGiB};
   EXPECT_EQ(plan().cache_bytes(), 4 * kGiB);
   EXPECT_THAT(describe_memory(plan()), HasSubstr("exchange 5.00 GiB"));
 }
 
 TEST_F(PlanningRanks, RanksDivideWhatTheyShare) {
-  footprint = {.weights_bytes = kGiB, .cache_bytes_per_token = 1024};
+  footprint = {.weights = {{kGiB}}, .pool = {{1024}}};
   options.layout = {.groups = 32, .nodes = 4};
+  options.exchange_mode = ExchangeMode::kLowLatency;
   node.ranks_per_device = 32;
   memory = {80 * kGiB / 32, 79 * kGiB / 32};
   EXPECT_GT(plan().cache_bytes(), kGiB);
@@ -291,7 +310,7 @@ TEST_F(PlanningRanks, RanksDivideWhatTheyShare) {
   memory = {16 * kGiB, 16 * kGiB};
   EXPECT_EQ(plan().cache_bytes(), 2 * kGiB / 8);
   node.own_process = false;
-  EXPECT_THAT(refusal(), HasSubstr("512.00 MiB free for each of its 32 ranks"));
+  EXPECT_THAT(refusal(), HasSubstr("512.00 MiB is free for each of its 32 ranks"));
 }
 
 TEST_F(PlanningRanks, TheLogSaysWhereTheExpertsAre) {

@@ -73,10 +73,10 @@ void expect_shares(std::string_view model, std::string_view overrides, const Lay
   const auto files = open_safetensors(folder.path(), config);
   const auto backend = make_backend("reference");
   const StepPlan steps = plan_steps({.layout = layout}, config, backend->traits());
+  const auto description = std::make_shared<ModelDescription>(describe_model(config, *files));
   for (int rank = 0; rank < layout.ranks(); ++rank) {
     const CountingStore store(*files);
-    WeightLoader loader(*backend, store, WeightLoader::Mode::kLoad);
-    make_model(config, loader, steps, rank);
+    load_model(*backend, store, Share(description, steps.layout(), rank), steps);
     for (const TensorSpec& tensor : tensor_table(config)) {
       const auto whole = static_cast<double>(stored_bytes(tensor.dtype, tensor.elements()));
       ASSERT_EQ(store.bytes(tensor.name), whole * share_of(tensor.name, config, layout, rank))

@@ -1,3 +1,4 @@
+add_subdirectory(sizes)
 if(NOT BALEEN_CUDA)
   return()
 endif()
@@ -13,8 +14,7 @@ baleen_library(cuda
     rows/combine.cu rows/int8.cu rows/lookup.cu rows/norm.cu rows/route.cu
     runtime/ceilings.cu runtime/device.cpp runtime/driver.cpp runtime/memory.cpp runtime/partition.cpp
     runtime/pinned_memory.cpp runtime/queue.cpp runtime/status.cpp runtime/tensor_map.cpp
-    sizes/products.cpp
-  PUBLIC baleen_ops
+  PUBLIC baleen_cuda_sizes baleen_ops
   PRIVATE baleen_turns CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_compile_definitions(baleen_cuda PUBLIC BALEEN_HAS_CUDA)
 target_include_directories(baleen_cuda SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})

@@ -4,8 +4,7 @@
 #include "backend/cuda/products/packer.h"
 #include "backend/cuda/runtime/ceilings.h"
 #include "backend/cuda/runtime/device.h"
-#include "backend/cuda/sampling/sampling.h"
-#include "backend/cuda/sizes/products.h"
+#include "backend/cuda/sizes/sizing.h"
 #include "backend/cuda/stream.h"
 #include "backend/turns/turns.h"
 #include "core/error.h"
@@ -20,14 +19,11 @@ struct Commons {
   std::shared_ptr<cuda::Links> links = std::make_shared<cuda::Links>();
 };
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public cuda::Sizes<Backend> {
  public:
   CudaBackend(const std::string& name, const cuda::Partition& partition, const Commons& commons)
-      : traits_{.backend = "cuda", .name = name, .kernels = "sm_90a", .graphs = true, .fast_fp8 = true},
-        links_(commons.links),
-        memory_(partition, commons.gpus, commons.pinned) {}
+      : Sizes(name), links_(commons.links), memory_(partition, commons.gpus, commons.pinned) {}
 
-  const DeviceTraits& traits() const override { return traits_; }
   MemoryUse memory() const override { return memory_.use(); }
   Ceilings measure_ceilings() override { return cuda::measure_ceilings(memory_); }
 
@@ -49,31 +45,7 @@ class CudaBackend final : public Backend {
     return cuda::pack_latent(packer_, shape, up_projection);
   }
 
-  size_t packed_bytes(const WeightShape& shape) const override { return cuda::packed_bytes(shape); }
-  size_t packed_bytes(const MlpShape& shape) const override { return cuda::packed_bytes(shape); }
-  size_t packed_bytes(const LatentShape& shape) const override { return cuda::packed_bytes(shape); }
-
-  size_t linear_scratch_bytes(const WeightShape& shape, int rows) const override {
-    return cuda::linear_scratch_bytes(shape, rows);
-  }
-  size_t mlp_scratch_bytes(const MlpShape& shape, int rows) const override {
-    return cuda::mlp_scratch_bytes(shape, rows);
-  }
-  size_t experts_scratch_bytes(const MlpShape& shape, int rows, int picks_per_row) const override {
-    return cuda::experts_scratch_bytes(shape, rows, picks_per_row);
-  }
-  size_t attention_scratch_bytes(const LatentShape& shape, const StepLimits& limits) const override {
-    return cuda::attention_scratch_bytes(shape, limits);
-  }
-  size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits) const override {
-    return cuda::attention_scratch_bytes(shape, limits);
-  }
-  size_t sample_scratch_bytes(int vocabulary, int rows) const override {
-    return cuda::sample_scratch_bytes(vocabulary, rows);
-  }
-
  private:
-  DeviceTraits traits_;
   std::shared_ptr<cuda::Links> links_;
   cuda::DeviceMemory memory_;
   cuda::Packer packer_{memory_};

@@ -148,7 +148,7 @@ class Resolver {
     };
 
     if (query_.config) {
-      add_extra(kGenerationFile);
+      if (query_.generation_config) add_extra(kGenerationFile);
       essentials.push_back(needed(kConfigFile, "only checkpoints in transformers' layout are supported"));
     }
     if (query_.tokenizer) {

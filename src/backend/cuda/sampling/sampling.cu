@@ -6,14 +6,13 @@
 
 #include "backend/cuda/ptx/dependency.cuh"
 #include "backend/cuda/sampling/draw.cuh"
-#include "core/error.h"
+#include "backend/cuda/sizes/sampling.h"
 
 namespace baleen::cuda {
 namespace sampling {
 namespace {
 
 constexpr int kVector = 4;
-constexpr int kMaxVocabulary = 400'000;
 constexpr Standing kNotFinite = ~Standing{0};
 
 struct Shared {
@@ -172,18 +171,8 @@ __global__ void __launch_bounds__(kThreads, 2) sample_kernel(const __grid_consta
          row.top_logprobs, outcome);
 }
 
-void require_supported(int vocabulary) {
-  require(vocabulary <= kMaxVocabulary, "sampling on CUDA takes a vocabulary of up to {} tokens, not {}",
-          kMaxVocabulary, vocabulary);
-}
-
 }  // namespace
 }  // namespace sampling
-
-size_t sample_scratch_bytes(int vocabulary, int /*rows*/) {
-  sampling::require_supported(vocabulary);
-  return 0;
-}
 
 void sample(Queue& queue, const SampleArgs& args) {
   using namespace sampling;

@@ -1,0 +1,38 @@
+#include "cli/flags.h"
+
+namespace baleen {
+namespace {
+
+// A line for serve can be planned as it stands, even where it asks for a feature that serve lacks.
+FlagGroup without_refusals(FlagGroup group) {
+  for (Flag& flag : group.flags) {
+    if (flag.status != Flag::Status::kRefused && flag.names != "--tokenizer-mode") continue;
+    flag.apply = [apply = std::move(flag.apply)](const Argument& a, Settings& s) {
+      try {
+        apply(a, s);
+      } catch (const UsageError& error) {
+        s.notes.push_back(fmt::format("This changes no plan, but serve would say: {}", error.what()));
+      }
+    };
+  }
+  return group;
+}
+
+}  // namespace
+
+std::vector<FlagGroup> plan_flags() {
+  constexpr int64_t kMostBytes = int64_t{1} << 50;
+  const FlagGroup own{"Plan",
+                      {
+                          {"--gpu-memory", "SIZE",
+                           "Plan for an empty H100-class GPU with this much memory, such as 141GiB (default: "
+                           "the device here)",
+                           [](auto& a, auto& s) { s.plan.device_bytes = a.size(1, kMostBytes); }},
+                          {"--gpus", "N", "Without -tp or -dp, list the layouts of so many GPUs that fit",
+                           [](auto& a, auto& s) { s.plan.gpus = a.integer(1, Layout::kMaxRanks); }},
+                          json_flag(),
+                      }};
+  return {own, without_refusals(server_flags()), without_refusals(text_flags())};
+}
+
+}  // namespace baleen

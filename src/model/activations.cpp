@@ -1,0 +1,108 @@
+#include "model/activations.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/units.h"
+#include "model/model.h"
+#include "model/temporaries.h"
+
+namespace baleen {
+namespace {
+
+size_t attention_temporary_bytes(const Share& share, const Precision& precision, int rows) {
+  if (why_unservable(share.config())) return attention_allowance(share, rows);
+  Arena arena;
+  if (const auto* latent = std::get_if<LatentConfig>(&share.config().attention)) {
+    const LatentTemporaries temporaries(arena, share.heads(latent->heads).count, latent->query_rank,
+                                        precision, rows);
+  } else {
+    const GroupedTemporaries temporaries(arena, grouped_shape(share), precision, rows);
+  }
+  return arena.used_bytes();
+}
+
+size_t moe_temporary_bytes(const Share& share, const Precision& precision, int rows) {
+  const std::optional<MoeConfig>& moe = share.config().moe;
+  if (!moe) return 0;
+  Arena arena;
+  if (share.layout().ranks() > 1) {
+    const RouterTemporaries temporaries(arena, moe->rule, ceil_div(rows, share.layout().group_size));
+  } else {
+    const LocalMoeTemporaries temporaries(arena, moe->rule, share.config().hidden, moe->shared_width > 0,
+                                          precision.activation, rows);
+  }
+  return arena.used_bytes();
+}
+
+// The most that any operation on the rank's weights needs.
+size_t most_scratch_bytes(const Sizing& sizing, const Share& share, const StepPlan& steps,
+                          const StepLimits& limits, int logit_rows) {
+  const auto need = [&](const Holding& held) -> size_t {
+    const WeightKind kind = held.weight->kind;
+    if (const auto* matrix = std::get_if<WeightShape>(&held.shape))
+      return sizing.linear_scratch_bytes(*matrix, kind == WeightKind::kVocabulary ? logit_rows : limits.rows);
+    if (const auto* latent = std::get_if<LatentShape>(&held.shape))
+      return sizing.attention_scratch_bytes(*latent, limits);
+    const auto* mlps = std::get_if<MlpShape>(&held.shape);
+    if (mlps == nullptr) return 0;
+    if (kind != WeightKind::kRoutedExperts) return sizing.mlp_scratch_bytes(*mlps, limits.rows);
+    return share.layout().ranks() > 1
+               ? Lane::serve_bytes(sizing, steps.exchange, *mlps)
+               : sizing.experts_scratch_bytes(*mlps, limits.rows, steps.exchange.rule.picks);
+  };
+  size_t most = std::holds_alternative<GroupedConfig>(share.config().attention)
+                    ? sizing.attention_scratch_bytes(grouped_shape(share), limits)
+                    : 0;
+  for (const Holding& held : share.holdings()) most = std::max(most, need(held));
+  return most;
+}
+
+}  // namespace
+
+Activations::Activations(Arena& arena, const Sizing& sizing, const Share& share, const StepPlan& steps,
+                         int rows, const Activations* sibling) {
+  const ModelConfig& config = share.config();
+  const Precision precision(steps);
+  const int logit_rows = std::min(rows, steps.logit_rows);
+  residual = arena.matrix(DType::kF32, rows, config.streams.count * config.hidden);
+  normed = precision.operand(arena, rows, config.hidden);
+  branch = precision.matrix(arena, rows, config.hidden);
+  selected = precision.matrix(arena, logit_rows, config.hidden);
+  if (share.tokens().count < config.vocabulary)
+    own_logits = arena.matrix(DType::kF32, logit_rows, share.tokens().count);
+  for (int layer = 0; layer < config.layers; ++layer) {
+    const size_t per_row = layer < config.dense_layers ? 0 : config.moe->rule.picks;
+    picks.push_back(arena.take<ExpertId>(rows * per_row));
+  }
+  temporaries = arena.take<std::byte>(std::max(attention_temporary_bytes(share, precision, rows),
+                                               moe_temporary_bytes(share, precision, rows)));
+
+  const StepLimits limits{rows, std::min(rows, steps.limits.generated_rows),
+                          std::min(rows, steps.limits.segments)};
+  const size_t needed = most_scratch_bytes(sizing, share, steps, limits, logit_rows);
+  scratch_bytes = sibling == nullptr ? needed : sibling->scratch_bytes;
+  require(needed <= scratch_bytes, "a micro-batch needs {} bytes of scratch, and its sibling has {}", needed,
+          scratch_bytes);
+  scratch = sibling == nullptr ? arena.bytes(needed) : sibling->scratch;
+}
+
+// Queries and outputs in BF16 and FP8, a selected key's index and score, and a tile of scores that any
+// context goes through a piece at a time. An indexer's heads count as query channels.
+size_t attention_allowance(const Share& share, int rows) {
+  const ModelConfig& config = share.config();
+  int head_size = LatentShape::kUnrotated + LatentShape::kRotary;
+  IndexerConfig indexer;
+  if (const auto* latent = std::get_if<LatentConfig>(&config.attention)) {
+    indexer = latent->indexer.value_or(indexer);
+  } else if (const auto* compressed = std::get_if<CompressedConfig>(&config.attention)) {
+    head_size = compressed->head_size;
+    indexer = compressed->indexer;
+  } else {
+    head_size = std::get<GroupedConfig>(config.attention).head_size;
+  }
+  const size_t channels = share.heads(config.heads()).count * head_size + indexer.heads * indexer.head_size;
+  return 256 * kMiB + 8 * (channels + indexer.kept_keys) * rows;
+}
+
+}  // namespace baleen

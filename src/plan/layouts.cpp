@@ -1,0 +1,33 @@
+#include "plan/layouts.h"
+
+#include <fmt/format.h>
+
+namespace baleen {
+
+int usual_nodes(int ranks) {
+  constexpr int kNodeGpus = 8;
+  int nodes = ceil_div(ranks, kNodeGpus);
+  while (ranks % nodes != 0) ++nodes;
+  return nodes;
+}
+
+std::vector<Layout> layouts_of(int ranks, int nodes) {
+  std::vector<Layout> layouts;
+  for (int size = 1; size <= ranks; ++size) {
+    for (int slices = 1; ranks % size == 0 && slices <= ranks; ++slices) {
+      if (ranks % slices == 0) layouts.push_back({ranks / size, size, slices, nodes});
+    }
+  }
+  return layouts;
+}
+
+std::string flags_for(const Layout& layout) {
+  std::string flags = fmt::format("-tp {}", layout.group_size);
+  if (layout.groups > 1) flags += fmt::format(" -dp {}", layout.groups);
+  if (layout.blocks() > 1)
+    flags += layout.expert_slices == 1 ? " -ep" : fmt::format(" --ep-size {}", layout.blocks());
+  if (layout.nodes > 1) flags += fmt::format(" --nnodes {}", layout.nodes);
+  return flags;
+}
+
+}  // namespace baleen

@@ -1,0 +1,174 @@
+#include "plan/share.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "core/error.h"
+#include "ops/arena.h"
+
+namespace baleen {
+namespace {
+
+size_t packed_bytes(const Sizing& /*sizing*/, size_t words) { return round_up(4 * words, Arena::kAlignment); }
+template <class Shape>
+size_t packed_bytes(const Sizing& sizing, const Shape& shape) {
+  return sizing.packed_bytes(shape);
+}
+
+int block_rows(const TensorSpec& weight) { return WeightShape{weight.dtype}.block_rows(); }
+
+}  // namespace
+
+size_t WeightBytes::total() const { return std::reduce(kinds.begin(), kinds.end()); }
+
+std::string_view name_of(WeightKind kind) {
+  constexpr std::array<std::string_view, kWeightKinds> kNames = {
+      "routed experts", "shared experts", "dense MLPs",         "sliced attention",        "whole attention",
+      "compressors",    "indexers",       "embedding and head", "routers, norms and other"};
+  return kNames[static_cast<size_t>(kind)];
+}
+
+std::vector<Share> Share::distinct(const SharedDescription& model, const Layout& layout) {
+  std::vector<const TensorSpec*> samples;  // of each way in which something is cut
+  for (const TensorSpec& weight : model->weights) {
+    const auto alike = [&](const TensorSpec* other) {
+      return other->cut == weight.cut && other->dtype == weight.dtype && other->shape == weight.shape;
+    };
+    if (weight.cut.by != Cut::By::kNothing && std::ranges::none_of(samples, alike))
+      samples.push_back(&weight);
+  }
+  std::set<std::vector<int>> seen;
+  std::vector<Share> shares;
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    const Share share(model, layout, rank);
+    std::vector<int> sizes = {share.experts().count};
+    for (const TensorSpec* weight : samples) {
+      const Range own = share.part(*weight, weight->cut.columns);
+      sizes.insert(sizes.end(), {own.count, own.first % block_rows(*weight)});
+    }
+    if (seen.insert(std::move(sizes)).second) shares.push_back(share);
+  }
+  return shares;
+}
+
+Range Share::heads(int total) const {
+  const int member = layout_.member_of(rank_);
+  if (total < layout_.group_size) return {member * total / layout_.group_size, 1};
+  return even_part(total, layout_.group_size, member);
+}
+
+Range Share::tokens() const {
+  const int vocabulary = config().vocabulary;
+  return fixed_part(vocabulary, layout_.vocabulary_part(vocabulary), layout_.member_of(rank_));
+}
+
+Range Share::experts() const {
+  return layout_.experts_of(rank_, config().moe ? config().moe->rule.experts : 0);
+}
+
+Range Share::part(const TensorSpec& weight, bool columns) const {
+  const auto size = static_cast<int>(weight.shape.end()[columns ? -1 : -2]);
+  const Cut& cut = weight.cut;
+  if (cut.by == Cut::By::kNothing || cut.columns != columns) return {0, size};
+  if (cut.by == Cut::By::kVocabulary) return tokens();
+
+  const int unit = slicing_unit(weight.dtype);
+  const Range runs = cut.by == Cut::By::kHeads ? heads(cut.runs)
+                     : cut.by == Cut::By::kGroupWidth
+                         ? even_part(cut.runs, layout_.group_size, layout_.member_of(rank_), unit)
+                         : even_part(cut.runs, layout_.expert_slices, layout_.slice_of(rank_), unit);
+  return {runs.first * (size / cut.runs), runs.count * (size / cut.runs)};
+}
+
+Range Share::rows(const TensorSpec& weight) const { return part(weight, false); }
+Range Share::cols(const TensorSpec& weight) const { return part(weight, true); }
+
+std::vector<Product> Share::products(const TensorSpec& first) const {
+  std::vector<Product> products;
+  const auto add = [&](const TensorSpec& weight, Range piece) {
+    if (piece.count == 0) return;
+    const WeightShape shape{weight.dtype, piece.count, cols(weight).count};
+    if (products.empty() || !can_stack(products.back().shape, shape))
+      products.push_back({{shape.dtype, 0, shape.cols}});
+    products.back().shape.rows += piece.count;
+    products.back().pieces.push_back({&weight, piece});
+  };
+  const TensorSpec* const end = model_->weights.data() + model_->weights.size();
+  const TensorSpec* weight = &first;
+  do {
+    // Heads may begin inside an FP8 block. The rest of that block is then a piece of its own.
+    const Range own = rows(*weight);
+    const int cut = std::min(round_up(own.first, block_rows(*weight)), own.end());
+    add(*weight, {own.first, cut - own.first});
+    add(*weight, {cut, own.end() - cut});
+  } while (++weight != end && weight->packing == Packing::kStacked);
+  return products;
+}
+
+MlpShape Share::mlps(const TensorSpec& down) const {
+  return {down.dtype, down.kind == WeightKind::kRoutedExperts ? experts().count : 1, rows(down).count,
+          cols(down).count};
+}
+
+// Decoding multiplies by the transpose of its key rows, across the rows and groups that integer and MXFP4
+// scales belong to. So in those formats it is widened.
+LatentShape Share::latent(const TensorSpec& up) const {
+  return {heads(up.cut.runs).count,
+          is_quantized(up.dtype) && up.dtype != DType::kFp8 ? DType::kBf16 : up.dtype};
+}
+
+size_t Share::words(const TensorSpec& weight) const {
+  const size_t rows =
+      weight.kind == WeightKind::kRoutedExperts ? experts().count : weight.elements() / weight.shape.back();
+  return rows * cols(weight).count;
+}
+
+std::vector<Holding> Share::holdings() const {
+  std::vector<Holding> held;
+  for (const TensorSpec& weight : model_->weights) {
+    if (weight.draft) continue;
+    require(weight.dtype != DType::kInt8 || weight.shape.back() <= kMostInt8Columns,
+            "tensor \"{}\" has {} inputs, and an int8 weight may have {}", weight.name, weight.shape.back(),
+            kMostInt8Columns);
+    switch (weight.packing) {
+      case Packing::kMatrix:
+        for (const Product& product : products(weight)) held.push_back({&weight, product.shape});
+        break;
+      case Packing::kUpProjection:
+        held.push_back({&weight, latent(weight)});
+        break;
+      case Packing::kMlpOutput:
+        if (const MlpShape shape = mlps(weight); shape.width > 0) held.push_back({&weight, shape});
+        break;
+      case Packing::kWords:
+        held.push_back({&weight, words(weight)});
+        break;
+      case Packing::kStacked:
+      case Packing::kMlpInput:
+        break;
+    }
+  }
+  return held;
+}
+
+WeightBytes Share::weight_bytes(const Sizing& sizing) const {
+  WeightBytes bytes;
+  for (const Holding& held : holdings())
+    bytes[held.weight->kind] +=
+        std::visit([&](const auto& shape) { return packed_bytes(sizing, shape); }, held.shape);
+
+  // Rotary frequencies, and in each layer where every expert is and which are here.
+  size_t& other = bytes[WeightKind::kOther];
+  other += packed_bytes(sizing, config().rotary.frequencies.size());
+  if (const auto* compressed = std::get_if<CompressedConfig>(&config().attention))
+    other += packed_bytes(sizing, compressed->rotary.frequencies.size());
+  if (config().moe && layout_.ranks() > 1) {
+    const int total = config().moe->rule.experts;
+    for (const size_t entries : {total, layout_.slots_per_block(total)})
+      other += (config().layers - config().dense_layers) * packed_bytes(sizing, entries);
+  }
+  return bytes;
+}
+
+}  // namespace baleen

@@ -1,0 +1,22 @@
+#pragma once
+
+// Runs the built program to its end, in an empty folder.
+
+#include <string>
+#include <string_view>
+
+namespace baleen {
+
+struct Outcome {
+  int status = 0;
+  std::string out;
+  std::string err;
+};
+
+// `arguments` go through the shell.
+Outcome run(const std::string& arguments, std::string_view input = "");
+
+// It must fail before any weight has been loaded.
+void expect_failure(const std::string& arguments, int status, const std::string& message);
+
+}  // namespace baleen
