@@ -1,0 +1,35 @@
+#pragma once
+
+// Choosing a placement. A block's load is the sum over its slots, where an expert's count is split evenly
+// among its replicas.
+
+#include <optional>
+
+#include "placement/grid.h"
+
+namespace baleen {
+
+struct BalanceTarget {
+  int blocks = 1;
+  int slots = 0;  // in a layer: at least the experts, and a multiple of `blocks`
+  // With more than one of each, and groups that divide by nodes, every group of consecutive experts stays
+  // within one node. Otherwise all blocks are one pool. `nodes` divides `blocks`.
+  int nodes = 1;
+  int groups = 1;
+};
+
+// Slot i holds expert i modulo their number.
+Placement trivial_placement(int layers, int experts, int slots);
+
+// Both give the same result for the same arguments on every machine. The second keeps as much of `current`
+// as it can, makes at most `most_copies`, and leaves a layer with no load as it is.
+Placement balance(const Counts& counts, const BalanceTarget& target);
+Placement rebalance(const Counts& counts, const BalanceTarget& target, const Placement& current,
+                    std::optional<int64_t> most_copies = {});
+
+// The busiest block's load over the mean, averaged over the layers that have any. It is 1 if none has.
+double imbalance(const Counts& counts, const Placement& placement, int blocks);
+// The slots of `to` whose expert their block does not have in `from`.
+int64_t copies_between(const Placement& from, const Placement& to, int blocks);
+
+}  // namespace baleen

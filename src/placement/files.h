@@ -1,0 +1,27 @@
+#pragma once
+
+// Placements and load records as users store them: baleen's JSON, and SGLang's JSON and .pt files.
+
+#include <optional>
+#include <string>
+
+#include "placement/grid.h"
+
+namespace baleen {
+
+// What a file says, with at least one of the two. Steps are summed.
+struct ExpertFile {
+  std::string origin;  // for errors
+  std::optional<Placement> placement;
+  std::optional<Counts> counts;
+};
+
+// A path, or JSON text. Throws Error, naming the layer and the slot or expert where there is one.
+ExpertFile read_expert_file(const std::string& argument);
+
+// Throws Error unless every row has `slots` slots, and each from `first_layer` on holds every expert and
+// nothing else.
+void check_placement(const Placement& placement, int first_layer, int experts, int slots,
+                     const std::string& origin);
+
+}  // namespace baleen
