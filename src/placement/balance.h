@@ -3,6 +3,7 @@
 // Choosing a placement. A block's load is the sum over its slots, where an expert's count is split evenly
 // among its replicas.
 
+#include <algorithm>
 #include <optional>
 
 #include "placement/grid.h"
@@ -31,5 +32,27 @@ Placement rebalance(const Counts& counts, const BalanceTarget& target, const Pla
 double imbalance(const Counts& counts, const Placement& placement, int blocks);
 // The slots of `to` whose expert their block does not have in `from`.
 int64_t copies_between(const Placement& from, const Placement& to, int blocks);
+int copies_between(std::span<const ExpertId> from, std::span<const ExpertId> to, int blocks);
+
+// [layers][blocks]
+Grid<double> block_loads(const Counts& counts, const Placement& placement, int blocks);
+double peak_over_mean(std::span<const double> loads);
+
+inline bool has_load(std::span<const int64_t> counts) {
+  return std::ranges::any_of(counts, [](int64_t count) { return count > 0; });
+}
+
+// The mean of `figure(layer)` over the layers that have any load, or 1 if none has.
+template <class Figure>
+double mean_over_loaded(const Counts& counts, Figure figure) {
+  double sum = 0;
+  int layers = 0;
+  for (int layer = 0; layer < counts.layers; ++layer) {
+    if (!has_load(counts[layer])) continue;
+    sum += figure(layer);
+    ++layers;
+  }
+  return layers > 0 ? sum / layers : 1;
+}
 
 }  // namespace baleen

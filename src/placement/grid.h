@@ -8,6 +8,9 @@
 
 namespace baleen {
 
+inline constexpr int kMostLayers = 1024;
+inline constexpr int kMostSlots = 4096;  // in a layer
+
 // A row for each layer, dense ones too.
 template <class T>
 struct Grid {
