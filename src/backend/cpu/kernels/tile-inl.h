@@ -110,7 +110,7 @@ class TileProduct {
     }
   }
 
-  // Prefetches the scales of the block that follows this one, and gives the address of its codes.
+  // Prefetches the scales of the block that follows this one into L1, and gives the address of its codes.
   const std::byte* look_after(int top, int col) const {
     const StripMatrix* weight = &weight_;
     if (top + kStripRows < weight_.shape.rows) {
@@ -127,9 +127,9 @@ class TileProduct {
       const size_t bytes =
           kHalfStrip * weight_.shape.scale_size() * (kInt8 ? 1 : kMaxBlockDepth / kNibbleGroup);
       const size_t second_half = weight_.half_scale_bytes();
-      for (size_t at = 0; at <= bytes; at += 64) {
-        __builtin_prefetch(scales + at, 0, 2);
-        __builtin_prefetch(scales + second_half + at, 0, 2);
+      for (size_t at = 0; at < bytes; at += 64) {
+        __builtin_prefetch(scales + at);
+        __builtin_prefetch(scales + second_half + at);
       }
     }
     return weight->panel(top, col);
