@@ -32,12 +32,16 @@ class Decoder final : public Model {
 
   void embed(Stream& stream, const MicroBatch& batch) const override {
     const Matrix residual = hidden_state(batch).residual;
-    stream.embed({.table = embedding_.get(),
-                  .tokens = batch.tokens,
-                  .latest_tokens = batch.latest_tokens,
-                  .scale = config_.embedding_scale,
-                  .out = residual,
-                  .first_token = tokens_.first});
+    if (embedding_) {
+      stream.embed({.table = embedding_.get(),
+                    .tokens = batch.tokens,
+                    .latest_tokens = batch.latest_tokens,
+                    .scale = config_.embedding_scale,
+                    .out = residual,
+                    .first_token = tokens_.first});
+    } else {
+      stream.fill(residual.data, std::byte{0}, sizeof(float) * residual.rows * residual.stride);
+    }
     if (slices_vocabulary()) batch.lane->sum(residual, -1);
   }
 
@@ -72,7 +76,7 @@ class Decoder final : public Model {
     if (rows != nullptr)
       stream.gather({.input = a.normed.values.slice_rows(0, batch.rows), .indices = rows, .out = hidden});
     const Matrix part = slices_vocabulary() ? a.own_logits.slice_rows(0, out.rows) : out;
-    stream.linear({.input = {hidden}, .weight = head_.get(), .out = part, .scratch = a.scratch});
+    if (head_) stream.linear({.input = {hidden}, .weight = head_.get(), .out = part, .scratch = a.scratch});
     if (slices_vocabulary()) batch.lane->spread_logits(part, out);
   }
 
@@ -100,7 +104,7 @@ class Decoder final : public Model {
 
   Share share_;
   const ModelConfig& config_;
-  Range tokens_;  // this member's rows of the embedding and the head
+  Range tokens_;  // this member's rows of the embedding and the head, which are null if it has none
   DeviceVector frequencies_;
   std::shared_ptr<PackedMatrix> embedding_;
   std::vector<Layer> layers_;

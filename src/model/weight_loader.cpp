@@ -49,6 +49,11 @@ std::vector<std::unique_ptr<PackedMatrix>> WeightLoader::products(const std::str
   return packed;
 }
 
+std::unique_ptr<PackedMatrix> WeightLoader::matrix(const std::string& name) {
+  std::vector<std::unique_ptr<PackedMatrix>> packed = products(name);
+  return packed.empty() ? nullptr : std::move(packed.front());
+}
+
 std::unique_ptr<PackedMlps> WeightLoader::mlps(const std::string& down, const OpenMlp& open_whole) {
   const TensorSpec& weight = find(down);
   const Range width = share_.cols(weight);

@@ -39,8 +39,8 @@ class WeightLoader {
 
   // See Share::products.
   std::vector<std::unique_ptr<PackedMatrix>> products(const std::string& first);
-  // Of a weight that is never quantized, and has none stacked under it.
-  std::unique_ptr<PackedMatrix> matrix(const std::string& name) { return std::move(products(name).front()); }
+  // Of a weight that is never quantized, and has none stacked under it. Null if the rank has no row.
+  std::unique_ptr<PackedMatrix> matrix(const std::string& name);
   // The rank's slice of one MLP, or of each of its experts in order. Null if that has no width.
   std::unique_ptr<PackedMlps> mlps(const std::string& down, const OpenMlp& open_whole);
   std::unique_ptr<PackedLatent> latent(const std::string& up);

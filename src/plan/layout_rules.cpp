@@ -36,7 +36,7 @@ void check(std::string_view name, int value, const Objection& objection, std::st
   if (!reason.empty()) fail("{}={} {}; use {}{}", name, value, reason, alternatives(value, objection), hint);
 }
 
-// Dense layers and shared experts set no limit, as a member may hold none of their width.
+// Dense layers, shared experts and the vocabulary set no limit, as a member may hold none of them.
 std::string object_to_group(const ModelConfig& config, int size) {
   const int heads = config.heads();
   if (heads % size != 0) return fmt::format("does not divide {} attention heads", heads);
@@ -53,8 +53,6 @@ std::string object_to_group(const ModelConfig& config, int size) {
     if (compressed->output_groups % size != 0)
       return fmt::format("does not divide attention's {} output groups", compressed->output_groups);
   }
-  if (Layout{.group_size = size}.vocabulary_part(config.vocabulary) * (size - 1) >= config.vocabulary)
-    return fmt::format("leaves a rank none of the vocabulary of {}", config.vocabulary);
   return {};
 }
 

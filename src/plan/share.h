@@ -62,7 +62,7 @@ class Share {
   int rank() const { return rank_; }
 
   Range heads(int total) const;
-  Range tokens() const;  // rows of the embedding and the head
+  Range tokens() const;  // rows of the embedding and the head; the last members may have none
   Range experts() const;
   int cache_width(const CacheSpec& cache) const { return cache.width * heads(cache.heads).count; }
 

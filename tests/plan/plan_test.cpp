@@ -174,8 +174,6 @@ TEST_F(PlanningRanks, ASmallModelSetsItsOwnLimits) {
                        R"({"num_attention_heads": 12, "num_key_value_heads": 4, "vocab_size": 4096})");
   EXPECT_EQ(refusal_of({.group_size = 6}),
             "tp=6 neither divides 4 KV heads nor is a multiple of them; use 2, 4 or 12");
-  config.vocabulary = 88;
-  EXPECT_THAT(refusal_of({.group_size = 12}), HasSubstr("none of the vocabulary of 88; use 2 or 4"));
   config = tiny_config("llama");
   config.formats.dtypes.fill(DType::kFp8);
   EXPECT_THAT(refusal_of({.group_size = 3}), EndsWith("cuts the FP8 blocks of 128; use 1"));
