@@ -39,7 +39,11 @@ class Plans {
         ranks_per_gpu_(device_.sizing->traits().host_memory ? 1 : settings.model.ranks_per_gpu.value_or(1)) {}
 
   PlanReport report(const EngineOptions& options) const {
-    return {model_, device_.sizing->traits().name, options, planner(options).plan(options)};
+    EngineOptions automatic = options;
+    automatic.max_model_len.reset();
+    const Plan plan = planner(options).plan(options);
+    const Plan longest = options.max_model_len ? planner(options).plan(automatic) : plan;
+    return {model_, device_.sizing->traits().name, options, plan, longest.fits() ? longest.max_model_len : 0};
   }
   void add_remedies(PlanReport& report) const {
     if (!report.plan.fits()) report.remedies = planner(report.options).remedies(report.options, report.plan);
@@ -64,6 +68,7 @@ class Plans {
 EngineOptions with_layout(Settings settings, const Layout& layout) {
   const auto flag = [](const char* name, int value) { return Argument{name, {std::to_string(value)}}; };
   RankFlags& flags = settings.ranks;
+  flags.dp_attention.reset();  // it would give -tp another meaning
   flags.tensor_size = flag("-tp", layout.group_size);
   flags.data_size = flag("-dp", layout.groups);
   if (!flags.expert_size && !flags.expert_parallel) flags.expert_size = flag("--ep-size", layout.blocks());

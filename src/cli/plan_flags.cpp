@@ -1,4 +1,5 @@
 #include "cli/flags.h"
+#include "core/units.h"
 
 namespace baleen {
 namespace {
@@ -27,7 +28,7 @@ std::vector<FlagGroup> plan_flags() {
                           {"--gpu-memory", "SIZE",
                            "Plan for an empty H100-class GPU with this much memory, such as 141GiB (default: "
                            "the device here)",
-                           [](auto& a, auto& s) { s.plan.device_bytes = a.size(1, kMostBytes); }},
+                           [](auto& a, auto& s) { s.plan.device_bytes = a.size(kMiB, kMostBytes); }},
                           {"--gpus", "N", "Without -tp or -dp, list the layouts of so many GPUs that fit",
                            [](auto& a, auto& s) { s.plan.gpus = a.integer(1, Layout::kMaxRanks); }},
                           json_flag(),

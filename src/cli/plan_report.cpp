@@ -26,6 +26,10 @@ std::string bar(size_t bytes, size_t full_bytes) {
   return text + kEighths[eighths % 8];
 }
 
+std::string layout_flags(const PlanReport& report) {
+  return flags_for(report.plan.steps.layout(), report.model->config.moe.has_value());
+}
+
 size_t attention_allowance(const PlanReport& report) {
   const StepPlan& steps = report.plan.steps;
   if (!why_unservable(report.model->config)) return 0;
@@ -69,9 +73,12 @@ std::string verdict(const PlanReport& report) {
   const Plan& plan = report.plan;
   if (!plan.fits()) return fmt::format("It does not fit. {}\n", describe_remedies(report.remedies));
   const int groups = plan.steps.layout().groups;
-  return fmt::format("It fits: {} tokens of cache{}, and {}.\n", plan.cache_tokens(),
+  return fmt::format("It fits: {} tokens of cache{}, and {}{}.\n", plan.cache_tokens(),
                      groups > 1 ? fmt::format(" in each of {} groups", groups) : "",
-                     describe_context(report.options, plan));
+                     describe_context(report.options, plan),
+                     report.longest_context > plan.max_model_len
+                         ? fmt::format(" (up to {} would fit)", report.longest_context)
+                         : "");
 }
 
 Json layout_json(const PlanReport& report) {
@@ -103,6 +110,7 @@ Json layout_json(const PlanReport& report) {
           {"kv_cache_tokens", plan.cache_tokens()},
           {"total_kv_cache_tokens", plan.cache_tokens() * layout.groups},
           {"max_model_len", plan.fits() || report.options.max_model_len ? plan.max_model_len : 0},
+          {"longest_model_len", report.longest_context},
           {"max_num_seqs", plan.steps.max_running},
           {"max_num_batched_tokens", plan.steps.limits.rows},
           {"rank", plan.footprint.rank},
@@ -112,7 +120,7 @@ Json layout_json(const PlanReport& report) {
             {"group_size", layout.group_size},
             {"expert_slices", layout.expert_slices},
             {"nodes", layout.nodes}}},
-          {"flags", flags_for(layout)}};
+          {"flags", layout_flags(report)}};
 }
 
 Json report_json(const PlanReport& report) {
@@ -157,7 +165,7 @@ std::string to_table(const LayoutList& list) {
   const int gpus = best.plan.steps.layout().ranks();
   if (!best.plan.fits()) {
     return fmt::format("No layout of {} GPU{} fits. The nearest is {}:\n\n{}", gpus, gpus == 1 ? "" : "s",
-                       flags_for(best.plan.steps.layout()), to_table(best));
+                       layout_flags(best), to_table(best));
   }
   constexpr const char* kRow = "{:>15}  {:>8}  {:>10}  {:>10}  {}\n";
   std::string text = fmt::format("Model: {}\nDevices: {} of {}, each {}\n\n",
@@ -167,9 +175,9 @@ std::string to_table(const LayoutList& list) {
   for (const PlanReport& report : list.layouts) {
     const Plan& plan = report.plan;
     const Layout& layout = plan.steps.layout();
-    text +=
-        fmt::format(kRow, plan.cache_tokens() * layout.groups, plan.max_model_len,
-                    format_bytes(plan.weights_bytes()), format_bytes(plan.cache_bytes()), flags_for(layout));
+    text += fmt::format(kRow, plan.cache_tokens() * layout.groups, plan.max_model_len,
+                        format_bytes(plan.weights_bytes()), format_bytes(plan.cache_bytes()),
+                        layout_flags(report));
   }
   text += "\nTokens are those of all groups together, and sizes the fullest rank's.\n";
   if (const std::optional<std::string> reason = why_unservable(best.model->config)) text += *reason + ".\n";

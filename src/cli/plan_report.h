@@ -12,6 +12,7 @@ struct PlanReport {
   std::string device;
   EngineOptions options;
   Plan plan;
+  int longest_context = 0;       // that would fit beside the other options, if any would
   std::vector<Remedy> remedies;  // if it does not fit
 };
 

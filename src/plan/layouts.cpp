@@ -21,10 +21,10 @@ std::vector<Layout> layouts_of(int ranks, int nodes) {
   return layouts;
 }
 
-std::string flags_for(const Layout& layout) {
+std::string flags_for(const Layout& layout, bool has_experts) {
   std::string flags = fmt::format("-tp {}", layout.group_size);
   if (layout.groups > 1) flags += fmt::format(" -dp {}", layout.groups);
-  if (layout.blocks() > 1)
+  if (has_experts && layout.blocks() > 1)
     flags += layout.expert_slices == 1 ? " -ep" : fmt::format(" --ep-size {}", layout.blocks());
   if (layout.nodes > 1) flags += fmt::format(" --nnodes {}", layout.nodes);
   return flags;

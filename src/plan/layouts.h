@@ -15,6 +15,6 @@ int usual_nodes(int ranks);
 std::vector<Layout> layouts_of(int ranks, int nodes);
 
 // "-tp 8 -dp 2 -ep --nnodes 2".
-std::string flags_for(const Layout& layout);
+std::string flags_for(const Layout& layout, bool has_experts);
 
 }  // namespace baleen

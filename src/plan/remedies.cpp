@@ -89,7 +89,7 @@ class Search {
           continue;
         }
         options.layout = layout;
-        const std::optional<Remedy> remedy = verified(options, flags_for(layout));
+        const std::optional<Remedy> remedy = verified(options, flags_for(layout, experts));
         if (!remedy || remedy->cache_tokens * layout.groups <= most) continue;
         most = remedy->cache_tokens * layout.groups;
         best = remedy;

@@ -68,6 +68,15 @@ TEST(PlanCommand, FitsV3FromAnSglangLine) {
               2.0 * kMiB);
 }
 
+TEST(PlanCommand, SaysHowLongAContextFitsWhateverWasAskedFor) {
+  const std::string line = model("deepseek-v3") + "-tp 8 --gpu-memory 100GiB --max-model-len ";
+  const int longest = plan(line + "auto")["max_model_len"];
+  EXPECT_THAT(run("plan " + line + "4096").out, HasSubstr(fmt::format("up to {} would fit", longest)));
+  const Json beyond = plan(line + std::to_string(longest + 1));
+  EXPECT_EQ(beyond["fits"], false);
+  EXPECT_EQ(beyond["longest_model_len"], longest);
+}
+
 TEST(PlanCommand, WhatItOffersInsteadFits) {
   struct Case {
     std::string layout;
@@ -111,6 +120,9 @@ TEST(PlanCommand, ListsTheLayoutsThatFitByTheirCache) {
     EXPECT_EQ(alone["total_kv_cache_tokens"], listed["total_kv_cache_tokens"]);
   }
 
+  EXPECT_EQ(plan(line + "--gpus 16 --enable-dp-attention")["layouts"], layouts);
+  EXPECT_EQ(plan(tiny_model_folder("llama").string() + " --gpu-memory 80GiB --gpus 3")["flags"],
+            "-tp 1 -dp 3");
   EXPECT_TRUE(plan(line + "--gpus 4")["layouts"].empty());
   EXPECT_THAT(run("plan " + line + "--gpus 4").out, HasSubstr("No layout of 4 GPUs fits"));
   expect_failure("plan " + line + "--gpus 4 -tp 8", 2, "--gpus 4 disagrees");
@@ -122,7 +134,7 @@ TEST(PlanCommand, NamesWhatItCannotPlan) {
   expect_failure(line, 1, "config.json");
   write_file(folder.path() / "config.json", R"({"model_type": "kimi_k3", "text_config": {}})");
   expect_failure(line, 1, "Kimi-K3");
-  expect_failure(line + " --gpu-memory lots", 2, "--gpu-memory");
+  expect_failure(line + " --gpu-memory 80", 2, "--gpu-memory");
   expect_failure("plan " + model("deepseek-v3") + "--gpu-memory 80GiB -tp 3", 1, "tp=3 does not divide");
 }
 
