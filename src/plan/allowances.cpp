@@ -8,10 +8,9 @@ constexpr size_t kRankBytes = 96 * kMiB;   // its streams, and the end of its po
 constexpr size_t kLinkBytes = 512 * kMiB;
 constexpr size_t kLinkBytesPerNode = 16 * kMiB;
 
-constexpr size_t kGraphNodeBytes = 4096;
-// The most launches in a layer. The embedding and the head count as one more.
-constexpr size_t kLayerLaunches = 24;
-constexpr size_t kExchangeLaunches = 24;
+// For one layer's launches in a graph. The embedding and the head count as one more layer.
+constexpr size_t kLayerBytes = size_t{96} << 10;
+constexpr size_t kLayerBytesAmongRanks = size_t{144} << 10;
 
 }  // namespace
 
@@ -21,8 +20,7 @@ size_t driver_allowance(const StepPlan& steps, const NodeTraits& node) {
 }
 
 size_t graph_allowance(const StepPlan& steps, int passes, int layers) {
-  const size_t launches = kLayerLaunches + (steps.layout().ranks() > 1 ? kExchangeLaunches : 0);
-  return kGraphNodeBytes * launches * (layers + 1) * passes;
+  return (steps.layout().ranks() > 1 ? kLayerBytesAmongRanks : kLayerBytes) * (layers + 1) * passes;
 }
 
 }  // namespace baleen
