@@ -94,6 +94,7 @@ using NarrowArithmetic = std::conditional_t<kDot, Bf16Arithmetic, F32Arithmetic>
 template <class Arithmetic, class Stored, DType kDtype>
 struct StepsOf : Arithmetic {
   using Element = Stored;
+  static constexpr DType kStoredType = kDtype;
   static constexpr int kLaneColumns = 4 / sizeof(typename Arithmetic::Input);
   static constexpr int kColumns = step_columns(kDtype);
   static constexpr int kParts = kColumns / kLaneColumns;

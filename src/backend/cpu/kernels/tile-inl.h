@@ -48,8 +48,29 @@ HWY_INLINE void stage_int8(const int8_t* codes, int depth, std::byte* row) {
 template <class Steps>
 class TileProduct {
  public:
+  // With everything inlined the dtype is a constant, and most of the arithmetic on addresses folds away.
+  // With one row of 4-bit weights, that saves a twelfth of the work.
+  static HWY_FLATTEN void multiply(const Tile& tile, TileWorkspace& workspace) {
+    TileProduct(tile, workspace).run();
+  }
+
+ private:
+  using Element = typename Steps::Element;
+  using Input = typename Steps::Input;
+  using Widened = std::conditional_t<Steps::kGrouped, WidenedNibbleSteps,
+                                     std::conditional_t<std::is_same_v<Input, float>, F32Steps, Bf16Steps>>;
+  static constexpr bool kFp8 = std::is_same_v<Steps, Fp8Steps>;
+  static constexpr bool kInt8 = std::is_same_v<Steps, Int8Steps>;
+  // For a dot product, looking a 4-bit code up again costs less than storing it.
+  static constexpr bool kWidens = kFp8 || (Steps::kGrouped && !kDot) || std::is_same_v<Steps, F16Steps>;
+  static constexpr size_t kSumsPitch = std::extent_v<decltype(TileWorkspace::sums), 1>;
+
   TileProduct(const Tile& tile, TileWorkspace& workspace)
-      : tile_(tile), weight_(tile.weight), workspace_(workspace), runs_(tile.rows) {}
+      : tile_(tile), weight_(typed(tile.weight)), workspace_(workspace), runs_(tile.rows) {}
+
+  static StripMatrix typed(const StripMatrix& weight) {
+    return {{Steps::kStoredType, weight.shape.rows, weight.shape.cols}, weight.data, weight.scales};
+  }
 
   void run() const {
     if constexpr (Steps::kGrouped) {
@@ -63,17 +84,6 @@ class TileProduct {
     }
     if constexpr (kInt8) scale_integers();
   }
-
- private:
-  using Element = typename Steps::Element;
-  using Input = typename Steps::Input;
-  using Widened = std::conditional_t<Steps::kGrouped, WidenedNibbleSteps,
-                                     std::conditional_t<std::is_same_v<Input, float>, F32Steps, Bf16Steps>>;
-  static constexpr bool kFp8 = std::is_same_v<Steps, Fp8Steps>;
-  static constexpr bool kInt8 = std::is_same_v<Steps, Int8Steps>;
-  // For a dot product, looking a 4-bit code up again costs less than storing it.
-  static constexpr bool kWidens = kFp8 || (Steps::kGrouped && !kDot) || std::is_same_v<Steps, F16Steps>;
-  static constexpr size_t kSumsPitch = std::extent_v<decltype(TileWorkspace::sums), 1>;
 
   void stage_inputs(int col, int depth) const {
     for (int r = 0; r < tile_.rows; ++r) {
@@ -112,18 +122,18 @@ class TileProduct {
 
   // Prefetches the scales of the block that follows this one into L1, and gives the address of its codes.
   const std::byte* look_after(int top, int col) const {
-    const StripMatrix* weight = &weight_;
+    StripMatrix weight = weight_;
     if (top + kStripRows < weight_.shape.rows) {
       top += kStripRows;
     } else if (col + weight_.block_depth() < weight_.shape.cols) {
       top = 0;
       col += weight_.block_depth();
     } else if (tile_.next.data != nullptr) {
-      weight = &tile_.next;
+      weight = typed(tile_.next);
       top = col = 0;
     }
     if (Steps::kGrouped || (kInt8 && col == 0)) {
-      const std::byte* scales = weight->scale(top, col / kNibbleGroup);
+      const std::byte* scales = weight.scale(top, col / kNibbleGroup);
       const size_t bytes =
           kHalfStrip * weight_.shape.scale_size() * (kInt8 ? 1 : kMaxBlockDepth / kNibbleGroup);
       const size_t second_half = weight_.half_scale_bytes();
@@ -132,7 +142,7 @@ class TileProduct {
         __builtin_prefetch(scales + second_half + at);
       }
     }
-    return weight->panel(top, col);
+    return weight.panel(top, col);
   }
 
   // Adds the sums of an FP8 block to those of the blocks before it.
@@ -218,19 +228,19 @@ class TileProduct {
 inline void multiply(const Tile& tile, TileWorkspace& workspace) {
   switch (tile.weight.shape.dtype) {
     case DType::kF32:
-      return TileProduct<F32Steps>(tile, workspace).run();
+      return TileProduct<F32Steps>::multiply(tile, workspace);
     case DType::kBf16:
-      return TileProduct<Bf16Steps>(tile, workspace).run();
+      return TileProduct<Bf16Steps>::multiply(tile, workspace);
     case DType::kF16:
-      return TileProduct<F16Steps>(tile, workspace).run();
+      return TileProduct<F16Steps>::multiply(tile, workspace);
     case DType::kFp8:
-      return TileProduct<Fp8Steps>(tile, workspace).run();
+      return TileProduct<Fp8Steps>::multiply(tile, workspace);
     case DType::kInt8:
-      return TileProduct<Int8Steps>(tile, workspace).run();
+      return TileProduct<Int8Steps>::multiply(tile, workspace);
     case DType::kInt4:
-      return TileProduct<NibbleSteps<DType::kInt4>>(tile, workspace).run();
+      return TileProduct<NibbleSteps<DType::kInt4>>::multiply(tile, workspace);
     case DType::kMxfp4:
-      return TileProduct<NibbleSteps<DType::kMxfp4>>(tile, workspace).run();
+      return TileProduct<NibbleSteps<DType::kMxfp4>>::multiply(tile, workspace);
   }
 }
 
