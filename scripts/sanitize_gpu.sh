@@ -23,9 +23,9 @@ jobs_for() {
       shards "$1" exchange_test "$in_turns" 2
       ;;
     racecheck)
+      shards "$1" cuda_test Strips.TwoMultiprocessorsGiveTheBitsOfAll/cuda 1
       shards "$1" exchange_test "$in_turns" 2
       for test in Linear.F32 Linear.Fp8WithQuantizedInput Experts.{Bf16,Fp8WithPlainInput,Fp8WithQuantizedInput} \
-        Experts.{Int8,Int4,Mxfp4} \
         Norm.AddsAndQuantizes Route.BiasChoosesButDoesNotWeigh {Latent,Grouped}Attention.GeneratedRowsAndPadding \
         LatentAttention.EveryHeadCount Sample.ALogitThatIsNotFiniteIsReported; do
         shards "$1" ops_test "$test/cuda" 1

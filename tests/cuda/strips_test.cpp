@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/cuda/products/mlp.h"
 #include "backend/cuda/sizes/products.h"
 #include "core/error.h"
 #include "support/backends.h"
@@ -59,14 +60,15 @@ TEST_P(Strips, TheFirstRowsOfAWeightGiveTheSameBitsAlone) {
   }
 }
 
-// An eighth of V4-Pro's, and of gpt-oss's. Few tokens take the narrow kernel, and all of them the wide one.
+// An eighth of V4-Pro's, and of gpt-oss's. The loads go from one row through sorted and gathered narrow tiles
+// to wide ones.
 TEST_P(Strips, SlicedExpertsAtTrueSizeAgreeWithTheReference) {
   constexpr int kPicks = 2;
   constexpr int kCompared = 3;
   for (const MlpShape& shape : {MlpShape{DType::kMxfp4, 12, 7168, 384}, {DType::kInt4, 24, 2880, 352}}) {
     SCOPED_TRACE(name_of(shape.dtype));
     const std::vector<MlpSource> sources = random_mlps(shape, 3);
-    const HostMatrix input = random_activations(20 * shape.count, shape.hidden, 4);
+    const HostMatrix input = random_activations(26 * shape.count, shape.hidden, 4);
     std::vector<ExpertId> picks(input.rows * kPicks);
     for (int i = 0; i < std::ssize(picks); ++i) picks[i] = ExpertId{i % shape.count};
     const auto run = [&](Backend& device, const PackedMlps& weights, int tokens) {
@@ -86,6 +88,37 @@ TEST_P(Strips, SlicedExpertsAtTrueSizeAgreeWithTheReference) {
         {.relative = kBf16Rounding, .of_row = 5 * kBf16Rounding}));
     for (const int tokens : {1, shape.count, 16 * shape.count})
       EXPECT_TRUE(same_bits(run(backend(), *weights, tokens), all.slice_rows(0, tokens * kPicks))) << tokens;
+  }
+}
+
+// With two multiprocessors every block takes many pieces and goes round its ring, though the work is small
+// enough for racecheck.
+TEST_P(Strips, TwoMultiprocessorsGiveTheBitsOfAll) {
+  cudaStream_t handle = nullptr;
+  ASSERT_EQ(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), cudaSuccess);
+  cuda::Queue two(cuda::OwnedStream(handle), 2);
+  for (const DType dtype : kFormats) {
+    const MlpShape shape{dtype, 2, 1056, 160};
+    const auto weights = backend().pack_mlps(random_mlps(shape, 1));
+    for (const int rows : {2, 37, 100}) {
+      std::vector<ExpertId> picks(rows);
+      for (int i = 0; i < rows; ++i) picks[i] = ExpertId{i % 4 == 0};
+      Workbench bench(backend());
+      ExpertsArgs args = {bench.input_operand(random_activations(rows, shape.hidden, 2), false),
+                          weights.get(),
+                          bench.array(picks),
+                          1,
+                          bench.output(rows, shape.hidden, DType::kBf16),
+                          bench.scratch(backend().experts_scratch_bytes(shape, rows, 1))};
+      bench.stream().experts(args);
+      const HostMatrix expected = bench.read(args.out);
+      ASSERT_TRUE(std::ranges::none_of(expected.values, [](float value) { return std::isnan(value); }));
+      args.out = bench.output(rows, shape.hidden, DType::kBf16);
+      bench.finish();
+      cuda::experts(two, args, false);
+      two.wait();
+      EXPECT_TRUE(same_bits(bench.read(args.out), expected)) << rows << " rows of " << name_of(dtype);
+    }
   }
 }
 

@@ -106,11 +106,10 @@ TEST_P(Tilings, AllGiveTheSameBitsForATallWeightInStrips) {
 // Loads on either side of each tile size, of every width of the wide kernel, and of a second and a third
 // tile.
 TEST_P(Tilings, AnExpertGivesTheBitsOfItsMlpAtAnyLoad) {
-  const std::vector<std::vector<int>> cases = {{9, 0, 1, 0, 0, 0, 0, 0},
-                                               {33, 17, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0},
-                                               {64, 65, 129, 0, 0, 0, 0, 0, 1},
-                                               {1, 32, 33, 0, 129},
-                                               {31, 64, 65, 97, 160, 161, 193, 225, 256, 257, 513, 0}};
+  const std::vector<std::vector<int>> cases = {
+      {9, 0, 1, 0, 0, 0, 0, 0},        {33, 17, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0},
+      {64, 65, 129, 0, 0, 0, 0, 0, 1}, {1, 32, 33, 0, 129},
+      {24, 25, 40, 41, 48, 49},        {31, 64, 65, 97, 160, 161, 193, 225, 256, 257, 513, 0}};
   constexpr int kHidden = 288;
   for (const Form& form : kForms) {
     if (form.dtype == DType::kF16 || form.dtype == DType::kF32) continue;

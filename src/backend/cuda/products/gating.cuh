@@ -1,6 +1,8 @@
 #pragma once
 
-// How a product joins the sums of a gate and an up row.
+// How a product joins the sums of a gate and an up row. Neither form branches, so a thread's sums overlap.
+
+#include <limits>
 
 #include "core/gating.h"
 
@@ -11,54 +13,65 @@ __device__ __forceinline__ float reciprocal(float value) {
   return value;
 }
 
-__device__ __forceinline__ float sigmoid(float value) {
+// Of `value` times `slope`.
+__device__ __forceinline__ float sigmoid(float value, float slope = 1.0F) {
   constexpr float kLog2E = 1.442695041F;
   float exponential;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(exponential) : "f"(value * -kLog2E));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(exponential) : "f"(value * (slope * -kLog2E)));
   return reciprocal(1.0F + exponential);
 }
 
-struct Silu {
-  __device__ __forceinline__ float operator()(float gate, float up) const {
-    return gate * sigmoid(gate) * up;
-  }
-};
-
-// The other kinds, which all limit both factors.
-class Limited {
+// Every kind but SiTU. Plain SiLU has infinite limits.
+class Swiglu {
  public:
-  __device__ __forceinline__ explicit Limited(const Gating& gating) : gating_(gating) {}
+  __device__ __forceinline__ explicit Swiglu(const Gating& gating)
+      : gate_limit_(gating.kind == Gating::Kind::kSilu ? kInfinity : gating.gate_limit),
+        up_limit_(gating.kind == Gating::Kind::kSilu ? kInfinity : gating.up_limit),
+        slope_(gating.kind == Gating::Kind::kGptOss ? Gating::kGptOssSlope : 1.0F),
+        up_offset_(gating.kind == Gating::Kind::kGptOss ? 1.0F : -0.0F) {}
 
   __device__ __forceinline__ float operator()(float gate, float up) const {
-    if (gating_.kind == Gating::Kind::kSitu)
-      return squash(gate, gating_.gate_limit) * sigmoid(gate) * squash(up, gating_.up_limit);
-    const bool gpt_oss = gating_.kind == Gating::Kind::kGptOss;
-    gate = at_most(gate, gating_.gate_limit);
-    up = -at_most(-at_most(up, gating_.up_limit), gating_.up_limit);
-    return gate * sigmoid(gate * (gpt_oss ? Gating::kGptOssSlope : 1.0F)) * (up + (gpt_oss ? 1.0F : 0.0F));
+    gate = at_most(gate, gate_limit_);
+    up = -at_most(-at_most(up, up_limit_), up_limit_);
+    return gate * sigmoid(gate, slope_) * (up + up_offset_);
   }
 
  private:
+  static constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
   // Unlike fminf, it keeps a NaN.
   static __device__ __forceinline__ float at_most(float value, float limit) {
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
     return value;
   }
+
+  float gate_limit_;
+  float up_limit_;
+  float slope_;
+  float up_offset_;
+};
+
+struct Situ {
+  float gate_limit;
+  float up_limit;
+
+  __device__ __forceinline__ float operator()(float gate, float up) const {
+    return squash(gate, gate_limit) * sigmoid(gate) * squash(up, up_limit);
+  }
+
   static __device__ __forceinline__ float squash(float value, float limit) {
     asm("tanh.approx.f32 %0, %1;" : "=f"(value) : "f"(value * reciprocal(limit)));
     return value * limit;
   }
-
-  const Gating& gating_;
 };
 
-// Calls function(gate), where gate(g, u) joins two sums. One branch serves all of a thread's sums.
+// Calls function(gate), where gate(g, u) joins two sums.
 template <class Function>
 __device__ __forceinline__ void with_gate(const Gating& gating, Function function) {
-  if (gating.kind == Gating::Kind::kSilu) {
-    function(Silu{});
+  if (gating.kind == Gating::Kind::kSitu) {
+    function(Situ{gating.gate_limit, gating.up_limit});
   } else {
-    function(Limited(gating));
+    function(Swiglu(gating));
   }
 }
 

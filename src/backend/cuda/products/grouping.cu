@@ -1,6 +1,10 @@
-// A counting sort in one block, with a thread for each expert, and the copy that puts rows in its order.
+// A counting sort with a thread for each expert, and the copy that puts rows in its order.
+//
+// The sort is bound by its scattered stores. So where there are many picks several blocks each count them
+// all, and place only those of some experts.
 
 #include <algorithm>
+#include <bit>
 
 #include "backend/cuda/products/grouping.h"
 #include "backend/cuda/ptx/barrier.cuh"
@@ -12,7 +16,9 @@ namespace baleen::cuda {
 namespace {
 
 constexpr int kMaxThreads = kMaxExperts;
+constexpr int kMaxBlocks = 16;
 constexpr int kBatch = 4;  // picks that a thread loads together
+constexpr int kPicksPerBlock = 512;
 constexpr int kCopyThreads = 256;
 
 struct Counts {
@@ -50,6 +56,9 @@ __device__ void for_each_pick(const Grouping& grouping, int count, Function func
   }
 }
 
+// The blocks are a power of two.
+__device__ bool is_own(int expert) { return (expert & (gridDim.x - 1)) == blockIdx.x; }
+
 __global__ void __launch_bounds__(kMaxThreads) sort_picks(Grouping grouping) {
   __shared__ int cursors[kMaxExperts];
   __shared__ int2 warp_totals[kMaxThreads / kWarp];
@@ -79,17 +88,19 @@ __global__ void __launch_bounds__(kMaxThreads) sort_picks(Grouping grouping) {
   __syncthreads();
 
   // Tiles of about one size, so that none reads the weights for a handful of rows.
-  for (int i = 0, done = 0; i < tiles; ++i) {
+  for (int i = 0, done = 0; i < tiles && is_own(expert); ++i) {
     const int even = round_up(ceil_div(rows - done, tiles - i), wide_row_unit(Arithmetic::kFp8));
     const int size = min(min(even, grouping.tiling.tile_rows), rows - done);
     grouping.out.tiles[first_tile + i] = {expert, first_slot + done, size};
     done += size;
   }
-  for (int i = all_tiles + threadIdx.x; i < grouping.tiling.tiles; i += blockDim.x)
+  for (int i = all_tiles + blockIdx.x * blockDim.x + threadIdx.x; i < grouping.tiling.tiles;
+       i += gridDim.x * blockDim.x)
     grouping.out.tiles[i] = {};
-  if (threadIdx.x == 0) *grouping.out.used = all_slots;
+  if (blockIdx.x == 0 && threadIdx.x == 0) *grouping.out.used = all_slots;
   const int32_t* sources = grouping.list.sources;
   for_each_pick(grouping, count, [&](int index, int picked) {
+    if (!is_own(picked)) return;
     const int slot = atomicAdd(&cursors[picked], 1);
     grouping.out.rows[slot] = sources != nullptr ? sources[index] : index / grouping.picks_per_row;
     grouping.out.picks[slot] = index;
@@ -127,7 +138,8 @@ Matrix in_chunks(Matrix view) {
 void group_picks(Queue& queue, const Grouping& grouping) {
   const int slots = likely_slots(grouping.slots, grouping.list.expected);
   const int threads = std::min(round_up(std::max(grouping.experts, slots), kWarp), kMaxThreads);
-  queue.launch("sort_picks", sort_picks, {.grid = 1, .block = threads}, grouping);
+  const unsigned blocks = std::bit_floor<unsigned>(std::clamp(slots / kPicksPerBlock, 1, kMaxBlocks));
+  queue.launch("sort_picks", sort_picks, {.grid = blocks, .block = threads}, grouping);
 }
 
 void sort_rows(Queue& queue, const Grouping& grouping, const Operand& input, const Operand& sorted) {

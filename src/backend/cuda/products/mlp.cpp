@@ -79,7 +79,7 @@ void experts(Queue& queue, const ExpertsArgs& args, bool after_mlp) {
         .tiling = grouped_tiling(arithmetic_of(gate_up), weights.shape.count, slots, expected),
         .out = order};
     group_picks(queue, grouping);
-    if (gathers(weights.shape.dtype, grouping.tiling.kernel)) {
+    if (gathers(weights.shape, grouping.tiling, expected)) {
       gate_up.input = args.input.values;
       gate_up.input_rows = order.rows;
     } else {

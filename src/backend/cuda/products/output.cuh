@@ -105,4 +105,30 @@ __device__ __forceinline__ void store_staged(const uint32_t (&pairs)[kPairs], co
   }
 }
 
+inline constexpr int kWarpStagedRows = 16;
+using WarpStaging = uint4[kWarp];
+
+// The same by each warp alone, in whole sectors unless the weights are gated. It waits for no other warp,
+// which suits short pieces of work. Lane i knows the destinations of rows i and 32 + i.
+template <int kPairs>
+__device__ __forceinline__ void store_by_warp(const uint32_t (&pairs)[kPairs], bool gated, const Matrix& out,
+                                              int first_channel, const int (&destinations)[2], int rows,
+                                              WarpStaging& staging) {
+  const int lane = threadIdx.x % kWarp;
+  const int row = lane / 2;
+  const int half = lane % 2;
+  const int channel = first_channel + threadIdx.x % kWarpgroup / kWarp * (gated ? 8 : 16) + 8 * half;
+  const auto* chunk = reinterpret_cast<const std::byte*>(&staging[row / 8 * 16 + half * 8 + row % 8]);
+  const int own_rows = gated && half == 1 ? 0 : rows;
+#pragma unroll
+  for (int first = 0; first < 4 * kPairs; first += kWarpStagedRows) {
+    const uint32_t* from = &pairs[first / 4];
+    const int destination = __shfl_sync(kAllLanes, destinations[first / kWarp], first % kWarp + row);
+    __syncwarp();
+    store_matrices_transposed(&staging[lane], {from[0], from[1], from[2], from[3]});
+    __syncwarp();
+    if (first + row < own_rows) store_chunk(out, destination, channel, chunk);
+  }
+}
+
 }  // namespace baleen::cuda

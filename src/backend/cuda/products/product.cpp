@@ -66,7 +66,8 @@ Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots, int expecte
   // Tiles have room for well over the mean, as an expert that needs two has its weights read twice.
   const int mean = ceil_div(expected, experts);
   Tiling tiling = {Kernel::kNarrow, narrow_tile_rows(std::min(slots, 4 * mean))};
-  if (mean > 32) tiling = {Kernel::kWide, mean <= 64 ? 128 : max_wide_rows(arithmetic)};
+  const int most_narrow = has_nibbles(weights_of(arithmetic)) ? 48 : 32;
+  if (mean > most_narrow) tiling = {Kernel::kWide, mean <= 64 ? 128 : max_wide_rows(arithmetic)};
   const auto most_tiles = [&](int picks) {
     const int busy = std::min(experts, picks);
     return busy + (picks - busy) / tiling.tile_rows;
@@ -74,6 +75,13 @@ Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots, int expecte
   tiling.tiles = most_tiles(slots);
   tiling.unlikely = tiling.tiles - most_tiles(likely_slots(slots, expected));
   return tiling;
+}
+
+bool gathers(const MlpShape& shape, const Tiling& tiling, int expected) {
+  // The copy engine is quicker, until writing and reading the copy add about 2% to the weights' bytes.
+  constexpr int kWidthPerRow = 128;
+  return has_nibbles(shape.dtype) && tiling.kernel == Kernel::kNarrow &&
+         ceil_div(expected, shape.count) * kWidthPerRow >= shape.width;
 }
 
 void multiply(Queue& queue, const Product& product) {

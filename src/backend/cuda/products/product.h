@@ -75,18 +75,13 @@ struct Product {
   // experts whose tiles had not settled.
   bool settles = false;
 
-  // Where row i of a tile's rows comes from, if not from row i. Only where gathers() allows.
+  // Where row i of the tiles comes from, if not from row i. Only for 4-bit weights on the narrow kernel.
   const int32_t* input_rows = nullptr;
   // Where row i of the input goes, if not to row i. Only for BF16 output.
   const int32_t* output_rows = nullptr;
 
   constexpr bool grouped() const { return tiles != nullptr || picks != nullptr; }
 };
-
-// Whether the kernel can take rows from wherever they lie, so that they need no sorting.
-constexpr bool gathers(DType weights, Kernel kernel) {
-  return has_nibbles(weights) && kernel == Kernel::kNarrow;
-}
 
 Arithmetic arithmetic_of(DType weights, DType input);
 inline Arithmetic arithmetic_of(const Product& product) {
@@ -99,6 +94,8 @@ Product make_product(const TiledWeights& weights, const Operand& input, const Ma
 Tiling dense_tiling(const Product& product, int sm_count);
 // For at most `slots` picks among `experts`, and about `expected`.
 Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots, int expected);
+// Whether the first product of experts should take rows from where they lie, and not from a sorted copy.
+bool gathers(const MlpShape& shape, const Tiling& tiling, int expected);
 // How many picks a launch is sized for. Its blocks loop over any more.
 constexpr int likely_slots(int slots, int expected) { return std::min(slots, 2 * expected); }
 

@@ -7,13 +7,53 @@ namespace baleen::cuda {
 namespace {
 
 template <Arithmetic kArithmetic>
+__device__ __forceinline__ void multiply_panel(WideRing<kArithmetic>& ring, WideShared& shared,
+                                               const Product& product, int group, const RowTile& tile,
+                                               int panel) {
+  constexpr int kRows = max_wide_rows(kArithmetic);
+  constexpr int kOwnRows = kRows / kWarpgroup;
+  const Matrix& out = product.out;
+  const int thread = threadIdx.x % kWarpgroup;
+  const int channel = panel * product.weights.channels_per_panel();
+  // Asked for now and used after the sums, which hide the latency.
+  int own_destinations[kOwnRows];
+#pragma unroll
+  for (int i = 0; i < kOwnRows; ++i) own_destinations[i] = output_row(product, tile, i * kWarpgroup + thread);
+
+  uint32_t pairs[kRows / 4];
+  sum_panel<kArithmetic, wide_row_unit(kArithmetic)>(
+      ring, product, group, tile, panel, [&](const auto& sums) {
+#pragma unroll
+        for (int i = 0; i < kRows / 4; ++i) pairs[i] = 0;
+        if (out.dtype == DType::kF32) {
+          store_directly<float>(sums, out, channel, tile.rows, [&](int row) { return tile.first + row; });
+        } else {
+          round_sums(sums, product, pairs);
+        }
+      });
+  if (out.dtype == DType::kF32) return;
+
+  const int barrier_id = 1 + group;
+  int* destinations = shared.destinations[group];
+  sync_threads(barrier_id, kWarpgroup);  // the last tile's stores have read the staging and the table
+#pragma unroll
+  for (int i = 0; i < kOwnRows; ++i) destinations[i * kWarpgroup + thread] = own_destinations[i];
+  if (product.weights.gated) {
+    store_staged<true>(pairs, out, channel, destinations, tile.rows, shared.staging[group], barrier_id);
+  } else {
+    store_staged<false>(pairs, out, channel, destinations, tile.rows, shared.staging[group], barrier_id);
+  }
+}
+
+template <Arithmetic kArithmetic>
 __global__ void __launch_bounds__(kWideThreads, 1)
     wide_product(const __grid_constant__ CUtensorMap input, const __grid_constant__ Product product,
                  const __grid_constant__ WidePlan plan) {
   extern __shared__ __align__(1024) std::byte memory[];
-  WideRing<kArithmetic> ring(product, plan, *reinterpret_cast<WideShared*>(memory));
+  auto& shared = *reinterpret_cast<WideShared*>(memory);
+  WideRing<kArithmetic> ring(product, plan, shared);
   ring.run(input, [&](int group, const RowTile& tile, int first_panel) {
-    multiply_panel<kArithmetic>(ring, product, group, tile, first_panel + group);
+    multiply_panel(ring, shared, product, group, tile, first_panel + group);
   });
 }
 

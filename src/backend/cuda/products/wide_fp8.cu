@@ -41,7 +41,7 @@ __device__ __forceinline__ void sum_tile(Ring& ring, const Product& product, int
 
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
-    const int stage = ring.acquire();
+    const int stage = ring.acquire(step);
     float weight[2];
     float input[2 * kSlabs];
 #pragma unroll
@@ -73,7 +73,10 @@ __device__ __forceinline__ void sum_tile(Ring& ring, const Product& product, int
       if (last) break;
     }
   }
-  if (group == 0) await_turn(group);  // takes the turn that was passed last
+  // The first group takes the turn that was passed last, and the second waits for that. Otherwise it could
+  // pass again for the next tile, and its two arrivals would open the barrier with nobody at it.
+  await_turn(group);
+  if (group == 0) pass_turn(group);
 }
 
 __device__ __forceinline__ void store_f32(const float (&sums)[kSums], const Matrix& out, int first_channel,

@@ -105,7 +105,7 @@ class WideRing {
 
   __device__ int steps() const { return plan_.steps; }
   // Waits for the next step and returns its stage.
-  __device__ __forceinline__ int acquire() {
+  __device__ __forceinline__ int acquire(int /*step*/) {
     const int stage = position_.stage;
     shared_.full[stage].wait(position_.parity);
     position_.advance(plan_.stages);
@@ -129,10 +129,8 @@ class WideRing {
   __device__ StepOperands operands(int stage, int group) const {
     return {weights(stage, group), input(stage), plan_.input_tile_bytes};
   }
-  __device__ std::byte* staging(int group) const { return shared_.staging[group]; }
-  __device__ int* destinations(int group) const { return shared_.destinations[group]; }
 
-  // A panel past the end repeats the last, and its sums are dropped.
+  // The sums of a panel past the end are dropped.
   __device__ int real_panel(int panel) const { return min(panel, product_.weights.panels - 1); }
 
  private:
@@ -161,10 +159,11 @@ class WideRing {
       Barrier& full = shared_.full[stage];
       const int input_bytes = S::kInputTiles * boxes * kBoxBytes;
       if constexpr (in_strips(S::kWeights)) {
-        const StripLoads<S::kWeights, kColumns / kStripColumns> strips(product_.weights, tile.weight,
-                                                                       first_panel, kBlockPanels);
-        full.arrive_expecting(strips.bytes(step) + input_bytes);
-        strips.load(step, weights(stage, 0), full, reuse);
+        constexpr int kStrips = kColumns / kStripColumns;
+        const StripLoads<S::kWeights> strips(product_.weights, tile.weight, first_panel, kBlockPanels,
+                                             kStrips);
+        full.arrive_expecting(strips.bytes(step * kStrips) + input_bytes);
+        strips.load(step * kStrips, weights(stage, 0), full, reuse);
       } else {
         full.arrive_expecting(kBlockPanels * S::kWeightBytes + input_bytes);
 #pragma unroll
