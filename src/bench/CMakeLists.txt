@@ -10,3 +10,9 @@ baleen_library(exchange_bench
   PUBLIC baleen_ops
   PRIVATE baleen_exchange nlohmann_json::nlohmann_json)
 target_link_libraries(baleen_bench PUBLIC baleen_exchange_bench)
+
+baleen_library(experts_bench
+  SOURCES experts_bench.cpp experts_report.cpp
+  PUBLIC baleen_ops
+  PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(baleen_bench PUBLIC baleen_experts_bench)

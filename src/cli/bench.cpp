@@ -25,4 +25,9 @@ void run_bench_exchange(Settings settings, const Log& /*log*/) {
   print_report(bench_exchange(open, settings.exchange), settings);
 }
 
+void run_bench_experts(Settings settings, const Log& log) {
+  print_report(bench_experts(*open_backends(settings.model, {0, 1}, log).front(), settings.experts),
+               settings);
+}
+
 }  // namespace baleen

@@ -14,6 +14,14 @@ void set_modes(const Argument& a, Settings& s) {
   }
 }
 
+void set_formats(const Argument& a, Settings& s) {
+  constexpr DType kFormats[] = {DType::kMxfp4, DType::kInt4, DType::kInt8, DType::kFp8, DType::kBf16};
+  s.experts.formats.clear();
+  for (const std::string& value : a.values)
+    s.experts.formats.push_back(
+        kFormats[Argument{a.name, {value}}.choice({"mxfp4", "int4", "int8", "fp8", "bf16"})]);
+}
+
 }  // namespace
 
 Flag json_flag() {
@@ -69,6 +77,30 @@ FlagGroup exchange_bench_flags() {
           threads_flag(),
           {"--ranks-per-gpu", "N", "Put this many ranks on each GPU (default: all on one)",
            [](auto& a, auto& s) { s.model.ranks_per_gpu = a.integer(1, Layout::kMaxRanks); }},
+          json_flag(),
+      }};
+}
+
+FlagGroup experts_bench_flags() {
+  return {
+      "Experts benchmark",
+      {
+          {"--formats", "TYPE...", "Any of mxfp4 (default), int4, int8, fp8 and bf16", set_formats},
+          {"--expert-widths", "N...", "Time experts of each of these widths (default 3072 384)",
+           [](auto& a, auto& s) { s.experts.widths = a.integers(1); }},
+          {"--rows-per-expert", "N...", "At each of these mean loads (default 1 8 32, or none with --tokens)",
+           [](auto& a, auto& s) { s.experts.rows = a.integers(1); }},
+          {"--tokens", "N...", "And with each of these numbers of tokens",
+           [](auto& a, auto& s) { s.experts.tokens = a.integers(1); }},
+          {"--hidden-size", "N", "A token's width (default 7168)",
+           [](auto& a, auto& s) { s.experts.hidden = a.integer(1); }},
+          {"--experts", "N", "Default 384", [](auto& a, auto& s) { s.experts.experts = a.integer(1); }},
+          {"--picks", "N", "Experts for each token (default 6)",
+           [](auto& a, auto& s) { s.experts.picks = a.integer(1); }},
+          {"--repeats", "N", "Report the median of this many runs (default 5)",
+           [](auto& a, auto& s) { s.experts.repeats = a.integer(1); }},
+          device_flag(),
+          threads_flag(),
           json_flag(),
       }};
 }

@@ -81,6 +81,11 @@ std::vector<Command> all_commands() {
        {exchange_bench_flags(), general_flags()},
        run_bench_exchange,
        false},
+      {"bench experts",
+       "Time a layer's experts by format, width and load, beside the device's bound",
+       {experts_bench_flags(), general_flags()},
+       run_bench_experts,
+       false},
       {"bench overlap", "Time dual-batch overlap between nodes that a slow link joins",
        with_model_flags({overlap_bench_flags()}), run_bench_overlap},
   };
@@ -110,7 +115,7 @@ int run_program(std::span<const std::string> words, std::span<const std::string>
     return 0;
   }
   const std::string hint = words[0] == "bench"
-                               ? "; did you mean bench model, bench exchange or bench overlap?"
+                               ? "; did you mean bench model, bench exchange, bench experts or bench overlap?"
                                : suggestion(words[0], names);
   return report(kMisused, fmt::format("unknown command {:.80?}{}\n{}", words[0], hint, overview(commands)));
 }

@@ -19,6 +19,7 @@ void run_chat(Settings settings, const Log& log);
 void run_verify(Settings settings, const Log& log);
 void run_bench_model(Settings settings, const Log& log);
 void run_bench_exchange(Settings settings, const Log& log);
+void run_bench_experts(Settings settings, const Log& log);
 void run_bench_overlap(Settings settings, const Log& log);
 
 template <class Result>

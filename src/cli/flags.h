@@ -43,6 +43,7 @@ FlagGroup chat_flags();
 FlagGroup verify_flags();
 FlagGroup model_bench_flags();
 FlagGroup exchange_bench_flags();
+FlagGroup experts_bench_flags();
 FlagGroup overlap_bench_flags();
 FlagGroup text_flags();
 // For any command that loads a model: the checkpoint, the engine, the ranks, and the peers' other flags.

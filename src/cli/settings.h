@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bench/exchange_bench.h"
+#include "bench/experts_bench.h"
 #include "bench/model_bench.h"
 #include "bench/overlap_bench.h"
 #include "cli/loading.h"
@@ -38,6 +39,7 @@ struct Settings {
   PlanOptions plan;
   ModelBenchOptions bench;
   ExchangeBenchOptions exchange;
+  ExpertsBenchOptions experts;
   OverlapBenchOptions overlap;
   bool json = false;
   bool deterministic = false;

@@ -289,6 +289,19 @@ TEST_F(Program, BenchesTheExchange) {
   EXPECT_EQ(cases[1]["ranks"], 4);
 }
 
+TEST_F(Program, BenchesExperts) {
+  expect_failure("bench experts --formats fp4", 2, "--formats");
+  const Outcome outcome =
+      run("bench experts --device cpu --formats int8 mxfp4 --expert-widths 96 --tokens 3 --hidden-size 64 "
+          "--experts 8 "
+          "--repeats 1 --json");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const auto cases = nlohmann::json::parse(outcome.out)["cases"];
+  ASSERT_EQ(cases.size(), 2U);
+  EXPECT_EQ(cases[1]["format"], "mxfp4");
+  EXPECT_EQ(cases[1]["rows_per_expert"], 3 * 6 / 8.0);
+}
+
 TEST_F(Program, BenchesOverlap) {
   const std::string bench =
       "bench overlap " + moe_flags() +
