@@ -1,54 +1,125 @@
 #include "placement/balance.h"
 
-#include <numeric>
+#include <limits>
 
 #include "core/error.h"
+#include "placement/files.h"
+#include "placement/groups.h"
+#include "placement/offers.h"
 
 namespace baleen {
 namespace {
 
-// Heaviest first, each into the lightest bin that has room.
-std::vector<std::vector<int>> pack(std::vector<int> items, const std::vector<double>& weights, int bins) {
-  std::ranges::stable_sort(items, std::greater(), [&](int item) { return weights[item]; });
-  std::vector<std::vector<int>> packed(bins);
-  std::vector<double> loads(bins);
-  for (const int item : items) {
-    int best = -1;
-    for (int bin = 0; bin < bins; ++bin) {
-      if (packed[bin].size() < items.size() / bins && (best < 0 || loads[bin] < loads[best])) best = bin;
-    }
-    packed[best].push_back(item);
-    loads[best] += weights[item];
+// A search stops this near to its aim.
+constexpr double kNear = 0.001 * kEvenLoad;
+// From scratch no aim is known to be within reach, so each step aims this far below the peak.
+constexpr double kStride = 0.01 * kEvenLoad;
+constexpr int kPolishingSteps = 48;
+constexpr int kMostExchanges = 2;
+
+double peak_of(const Layer& layer) { return layer.loads()[layer.busiest()]; }
+
+void check_counts(const Counts& counts) {
+  for (int layer = 0; layer < counts.layers; ++layer) {
+    const auto least = std::ranges::min_element(counts[layer]);
+    require(*least >= 0, "layer {}, expert {} has a count of {}", layer, least - counts[layer].begin(),
+            *least);
   }
-  return packed;
 }
 
-void balance_layer(std::span<const int64_t> counts, const BalanceTarget& target, std::span<ExpertId> row) {
-  const int experts = static_cast<int>(counts.size());
-  const bool grouped = target.groups % target.nodes == 0 && experts % target.groups == 0;
-  const int pools = grouped ? target.nodes : 1;
-  std::vector<int> groups(grouped ? target.groups : 1);
-  std::iota(groups.begin(), groups.end(), 0);
-  const int size = experts / static_cast<int>(groups.size());
-  std::vector<double> shares(counts.begin(), counts.end());
-  std::vector<double> group_loads(groups.size());
-  for (int expert = 0; expert < experts; ++expert) group_loads[expert / size] += shares[expert];
-  auto slot = row.begin();
-  for (const std::vector<int>& own : pack(groups, group_loads, pools)) {
-    std::vector<int> items;
-    for (const int group : own) {
-      for (int i = 0; i < size; ++i) items.push_back(group * size + i);
-    }
-    while (std::ssize(items) < target.slots / pools) {
-      const int expert = std::ranges::max(items, {}, [&](int item) { return shares[item]; });
-      items.push_back(expert);
-      shares[expert] = static_cast<double>(counts[expert]) / std::ranges::count(items, expert);
-    }
-    for (const std::vector<int>& block : pack(items, shares, target.blocks / pools)) {
-      for (const int expert : block) *slot++ = ExpertId(expert);
+// The same blocks, in which each expert that `current` has there too is in its old slot.
+void settle(const Shape& shape, std::span<const ExpertId> current, std::span<ExpertId> row) {
+  for (int slot = 0; slot < shape.slots; ++slot) {
+    if (row[slot] == current[slot]) continue;
+    const int first = slot - slot % shape.block_size();
+    for (int other = first; other < first + shape.block_size(); ++other) {
+      if (row[other] != current[slot] || row[other] == current[other]) continue;
+      std::swap(row[slot], row[other]);
+      break;
     }
   }
 }
+
+// Packing puts what is heaviest first. Taking turns keeps one rank from being the busiest in every layer.
+void rotate(const Shape& shape, int turn, std::span<ExpertId> row) {
+  std::ranges::rotate(row, row.begin() + turn % shape.pools * shape.pool_slots());
+  for (int first = 0; first < shape.slots; first += shape.pool_slots()) {
+    const auto pool = row.subspan(first, shape.pool_slots());
+    std::ranges::rotate(pool, pool.begin() + turn / shape.pools % shape.pool_blocks() * shape.block_size());
+  }
+}
+
+class LayerBalancer {
+ public:
+  LayerBalancer(const Shape& shape, std::span<const int64_t> counts)
+      : shape_(shape), weights_(weights_of(counts, shape.blocks)), groups_(shape, weights_) {}
+
+  Offer from_scratch() const {
+    Layer layer(shape_, weights_, Row(shape_.slots, ExpertId::kNone), reach_of(shape_, groups_.best()));
+    pack(layer);
+    const double floor = groups_.floor(groups_.best());
+    for (int step = 0; step < kPolishingSteps && peak_of(layer) > floor + kNear; ++step) {
+      if (!relieve(layer, std::max(floor, peak_of(layer) - kStride))) break;
+    }
+    return {layer.copies(), peak_of(layer), layer.row()};
+  }
+
+  Layer as_it_is(std::span<const ExpertId> current) const {
+    return {shape_, weights_, current, reach_of(shape_, current)};
+  }
+
+  // Every offer keeps each group in one pool.
+  Offers gathered(std::span<const ExpertId> current, const Offer& fresh) const {
+    Offers offers;
+    const auto try_homes = [&](const Homes& homes) {
+      Layer layer(shape_, weights_, current, reach_of(shape_, homes));
+      pack(layer);
+      descend(layer, std::max(fresh.peak, groups_.floor(homes)), offers);
+    };
+    // Moving a group costs so much that it is tried only where its pool is what holds the layer back.
+    const auto held_back = [&](const Homes& homes) { return groups_.floor(homes) > fresh.peak + kNear; };
+    Homes homes = homes_in(reach_of(shape_, current)).value_or(nearest_homes(shape_, current));
+    try_homes(homes);
+    for (int i = 0; i < kMostExchanges && held_back(homes) && groups_.exchange(homes); ++i) try_homes(homes);
+    const Homes best = renumbered(shape_, groups_.best(), current);
+    if (held_back(homes)) try_homes(best);
+
+    // The last resort, which puts every goal within reach.
+    if (offers.all().back().peak > fresh.peak) {
+      Row row(shape_.slots);
+      for (int group = 0; group < shape_.groups; ++group) {
+        const int size = shape_.pool_slots();
+        std::copy_n(&fresh.row[groups_.best()[group] * size], size, &row[best[group] * size]);
+      }
+      row = aligned(shape_, row, current);
+      offers.add({copies_between(current, row, shape_.blocks), fresh.peak, std::move(row)});
+    }
+    return offers;
+  }
+
+  // Adds `current`, and offers that take no group to a pool that has nothing of it.
+  void add_in_place(std::span<const ExpertId> current, const Offer& fresh, Offers& offers) const {
+    Layer layer = as_it_is(current);
+    descend(layer, fresh.peak, offers);
+  }
+
+ private:
+  void descend(Layer& layer, double aim, Offers& offers) const {
+    const auto note = [&] {
+      if (offers.would_take(layer.copies(), peak_of(layer)))
+        offers.add({layer.copies(), peak_of(layer), layer.row()});
+    };
+    note();
+    for (int step = 0; step < shape_.slots && peak_of(layer) > aim + kNear; ++step) {
+      if (!relieve(layer, aim) && !relieve_widely(layer, aim)) break;
+      note();
+    }
+  }
+
+  Shape shape_;
+  std::vector<double> weights_;
+  Groups groups_;
+};
 
 }  // namespace
 
@@ -59,28 +130,59 @@ Placement trivial_placement(int layers, int experts, int slots) {
 }
 
 Placement balance(const Counts& counts, const BalanceTarget& target) {
-  require(
-      target.slots >= counts.width && target.slots % target.blocks == 0 && target.blocks % target.nodes == 0,
-      "{} experts cannot go in {} slots on {} blocks of {} nodes", counts.width, target.slots, target.blocks,
-      target.nodes);
-  Placement placement = Placement::filled(counts.layers, target.slots);
-  for (int layer = 0; layer < counts.layers; ++layer) balance_layer(counts[layer], target, placement[layer]);
+  const Shape shape(target, counts.width);
+  check_counts(counts);
+  Placement placement = Placement::filled(counts.layers, shape.slots);
+  for (int layer = 0; layer < counts.layers; ++layer) {
+    std::ranges::copy(LayerBalancer(shape, counts[layer]).from_scratch().row, placement[layer].begin());
+    rotate(shape, layer, placement[layer]);
+  }
   return placement;
 }
 
 Placement rebalance(const Counts& counts, const BalanceTarget& target, const Placement& current,
                     std::optional<int64_t> most_copies) {
-  const Placement fresh = balance(counts, target);
-  const Grid<double> before = block_loads(counts, current, target.blocks);
-  const Grid<double> after = block_loads(counts, fresh, target.blocks);
-  Placement placement = current;
+  const Shape shape(target, counts.width);
+  check_counts(counts);
+  const int64_t budget = most_copies.value_or(std::numeric_limits<int64_t>::max());
+  require(budget >= 0, "a budget of {} copies is negative", budget);
+  check_placement(current, counts, shape.slots, "the current placement");
+
+  struct Work {
+    int layer;
+    LayerBalancer balancer;
+    Offer fresh;
+    bool split;  // some group spans pools
+  };
+  std::vector<Work> work;
+  double goal = 0;
+  double now = 0;
   for (int layer = 0; layer < counts.layers; ++layer) {
-    const int copies = copies_between(current[layer], fresh[layer], target.blocks);
-    if (peak_over_mean(after[layer]) >= peak_over_mean(before[layer]) ||
-        copies > most_copies.value_or(copies))
-      continue;
-    if (most_copies) *most_copies -= copies;
-    std::ranges::copy(fresh[layer], placement[layer].begin());
+    if (!has_load(counts[layer])) continue;
+    const LayerBalancer balancer(shape, counts[layer]);
+    work.push_back({layer, balancer, balancer.from_scratch(), !homes_in(reach_of(shape, current[layer]))});
+    goal += work.back().fresh.peak + target.tolerance * kEvenLoad;
+    now += peak_of(balancer.as_it_is(current[layer]));
+  }
+  if (now <= goal && std::ranges::none_of(work, &Work::split)) return current;
+
+  std::vector<Offers> offers;
+  int64_t least_copies = 0;
+  for (const Work& each : work) {
+    offers.push_back(each.balancer.gathered(current[each.layer], each.fresh));
+    least_copies += offers.back().all().front().copies;
+  }
+  // A budget too small to gather every group goes on balance alone.
+  for (size_t i = 0; least_copies > budget && i < work.size(); ++i) {
+    if (work[i].split) work[i].balancer.add_in_place(current[work[i].layer], work[i].fresh, offers[i]);
+  }
+
+  Placement placement = current;
+  const std::vector<const Offer*> chosen = choose(offers, goal, budget);
+  for (size_t i = 0; i < work.size(); ++i) {
+    const int layer = work[i].layer;
+    std::ranges::copy(chosen[i]->row, placement[layer].begin());
+    settle(shape, current[layer], placement[layer]);
   }
   return placement;
 }

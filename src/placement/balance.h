@@ -17,19 +17,30 @@ struct BalanceTarget {
   // within one node. Otherwise all blocks are one pool. `nodes` divides `blocks`.
   int nodes = 1;
   int groups = 1;
+  // Rebalancing stops once imbalance() is no more than this above what it would be from scratch.
+  double tolerance = 0.01;
+
+  bool keeps_groups() const { return nodes > 1 && groups > 1 && groups % nodes == 0; }
 };
 
 // Slot i holds expert i modulo their number.
 Placement trivial_placement(int layers, int experts, int slots);
 
 // Both give the same result for the same arguments on every machine. The second keeps as much of `current`
-// as it can, makes at most `most_copies`, and leaves a layer with no load as it is.
+// as it can, makes at most `most_copies`, and leaves a layer with no load as it is. An expert that stays in
+// its block stays in its slot. Groups that `current` spreads over nodes are gathered, even if that is less
+// even, unless the budget cannot pay for it in every layer. Both throw Error for a target that cannot be met.
 Placement balance(const Counts& counts, const BalanceTarget& target);
 Placement rebalance(const Counts& counts, const BalanceTarget& target, const Placement& current,
                     std::optional<int64_t> most_copies = {});
 
 // The busiest block's load over the mean, averaged over the layers that have any. It is 1 if none has.
 double imbalance(const Counts& counts, const Placement& placement, int blocks);
+// No placement for the target has a lower imbalance(). Where groups stay on nodes, that is of those that give
+// each node as many.
+double least_imbalance(const Counts& counts, const BalanceTarget& target);
+// The layers with any load in which a group that should stay within one node does not.
+int layers_with_split_groups(const Counts& counts, const BalanceTarget& target, const Placement& placement);
 // The slots of `to` whose expert their block does not have in `from`.
 int64_t copies_between(const Placement& from, const Placement& to, int blocks);
 int copies_between(std::span<const ExpertId> from, std::span<const ExpertId> to, int blocks);

@@ -78,5 +78,7 @@ class Contents {
 
 // In UTF-8, or in UTF-16 after a byte-order mark.
 void read_json(std::string_view bytes, Contents& contents);
+// What torch.save writes.
+void read_torch(std::string_view bytes, Contents& contents);
 
 }  // namespace baleen

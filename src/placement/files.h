@@ -28,5 +28,7 @@ ExpertFile parse_expert_file(std::string_view bytes, const std::string& origin);
 // nothing else.
 void check_placement(const Placement& placement, int first_layer, int experts, int slots,
                      const std::string& origin);
+// The same for the layers that have any load, with a row for each row of `counts`.
+void check_placement(const Placement& placement, const Counts& counts, int slots, const std::string& origin);
 
 }  // namespace baleen

@@ -3,8 +3,30 @@
 
 #include "core/error.h"
 #include "placement/balance.h"
+#include "placement/groups.h"
 
 namespace baleen {
+namespace {
+
+// Some block has the largest share of any slot, and its other slots are no lighter than the lightest can be.
+double bound_by_shares(const Shape& shape, std::vector<double> weights) {
+  std::ranges::sort(weights);
+  const int spare = shape.slots - shape.experts;
+  const int most_replicas = shape.pool_slots() - shape.experts / shape.pools + 1;
+  std::vector<int> replicas(weights.size(), 1);
+  std::vector<double> shares = weights;
+  for (int i = 0; i < spare; ++i) {
+    const auto expert = std::ranges::max_element(shares) - shares.begin();
+    if (replicas[expert] == most_replicas) break;
+    shares[expert] = weights[expert] / ++replicas[expert];
+  }
+  double load = std::ranges::max(shares);
+  // Any i + 1 slots hold at least i + 1 - spare different experts.
+  for (int i = 0; i < shape.block_size() - 1; ++i) load += weights[std::max(0, i - spare)] / most_replicas;
+  return load;
+}
+
+}  // namespace
 
 Grid<double> block_loads(const Counts& counts, const Placement& placement, int blocks) {
   require(counts.layers == placement.layers && blocks > 0 && placement.width % blocks == 0,
@@ -32,6 +54,22 @@ double peak_over_mean(std::span<const double> loads) {
 double imbalance(const Counts& counts, const Placement& placement, int blocks) {
   const Grid<double> loads = block_loads(counts, placement, blocks);
   return mean_over_loaded(counts, [&](int layer) { return peak_over_mean(loads[layer]); });
+}
+
+double least_imbalance(const Counts& counts, const BalanceTarget& target) {
+  const Shape shape(target, counts.width);
+  return mean_over_loaded(counts, [&](int layer) {
+    const std::vector<double> weights = weights_of(counts[layer], shape.blocks);
+    return std::max({kEvenLoad, Groups(shape, weights).bound(), bound_by_shares(shape, weights)}) / kEvenLoad;
+  });
+}
+
+int layers_with_split_groups(const Counts& counts, const BalanceTarget& target, const Placement& placement) {
+  const Shape shape(target, counts.width);
+  int layers = 0;
+  for (int layer = 0; layer < counts.layers; ++layer)
+    layers += has_load(counts[layer]) && !homes_in(reach_of(shape, placement[layer]));
+  return layers;
 }
 
 int copies_between(std::span<const ExpertId> from, std::span<const ExpertId> to, int blocks) {
