@@ -8,8 +8,9 @@ baleen_library(cli
     flag_reference.cpp flags.cpp help.cpp json_argument.cpp loading.cpp meeting.cpp model_flags.cpp
     parse_settings.cpp peer_flags.cpp plan.cpp plan_flags.cpp plan_report.cpp rank_flags.cpp
     resolve_ranks.cpp serve.cpp verify.cpp
+    balance.cpp balance_flags.cpp balance_report.cpp balance_svg.cpp
     chat/conversation.cpp chat/local_responder.cpp chat/remote_responder.cpp chat/terminal.cpp
-  PUBLIC baleen_bench baleen_engine baleen_server baleen_text
+  PUBLIC baleen_bench baleen_engine baleen_placement baleen_server baleen_text
   PRIVATE baleen_checkpoint baleen_comm baleen_cpu baleen_cuda_sizes baleen_model $<TARGET_NAME_IF_EXISTS:baleen_cuda>
           CURL::libcurl nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 

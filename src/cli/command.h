@@ -15,6 +15,7 @@ struct Command {
   std::vector<FlagGroup> groups;
   void (*run)(Settings settings, const Log& log);
   bool takes_model = true;
+  bool takes_counts = false;  // words that follow no flag are then values of --counts
 };
 
 // Reads what follows the command's name, then `environment`, whose entries are NAME=VALUE. A flag given twice

@@ -15,6 +15,7 @@ int run_program(std::span<const std::string> words, std::span<const std::string>
 
 void run_serve(Settings settings, const Log& log);
 void run_plan(Settings settings, const Log& log);
+void run_balance(Settings settings, const Log& log);
 void run_chat(Settings settings, const Log& log);
 void run_verify(Settings settings, const Log& log);
 void run_bench_model(Settings settings, const Log& log);

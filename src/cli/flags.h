@@ -39,6 +39,7 @@ struct FlagGroup {
 FlagGroup general_flags();  // --config and the log
 FlagGroup server_flags();
 std::vector<FlagGroup> plan_flags();  // its own, and those that serve has beside the model's
+FlagGroup balance_flags();
 FlagGroup chat_flags();
 FlagGroup verify_flags();
 FlagGroup model_bench_flags();

@@ -55,7 +55,8 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 std::string help_text(const Command& command) {
   std::string text =
-      fmt::format("Usage: baleen {} {}[FLAGS]\n\n", command.name, command.takes_model ? "[MODEL] " : "");
+      fmt::format("Usage: baleen {} {}{}[FLAGS]\n\n", command.name, command.takes_model ? "[MODEL] " : "",
+                  command.takes_counts ? "COUNTS... " : "");
   const std::string model = fmt::format(" MODEL is a folder or a hub name, by default {}.", kDefaultModel);
   text += wrap(fmt::format("{}.{}", command.summary, command.takes_model ? model : ""), 0);
   for (const FlagGroup& group : command.groups) {

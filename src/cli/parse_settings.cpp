@@ -100,8 +100,9 @@ std::vector<Given> read_words(const Command& command, const Names& names,
   for (size_t at = 0; at < words.size();) {
     const std::string& word = words[at++];
     if (!looks_like_flag(word)) {
-      if (!command.takes_model) misuse("{} takes no MODEL, and {:.80?} follows no flag", command.name, word);
-      all.push_back(given_as(names.find("--model"), "", {word}));
+      if (!command.takes_model && !command.takes_counts)
+        misuse("{} takes no MODEL, and {:.80?} follows no flag", command.name, word);
+      all.push_back(given_as(names.find(command.takes_counts ? "--counts" : "--model"), "", {word}));
       continue;
     }
     const size_t equals = word.find('=');
@@ -223,8 +224,10 @@ Settings parse_settings(const Command& command, std::span<const std::string> wor
   for (const Given& given : from_words) {
     if (is_flag(given, "--config")) fold_in(read_file(names, given.argument.text()), folded);
   }
-  check_model(from_words,
-              std::ranges::any_of(folded, [](const Given& given) { return is_flag(given, "--model"); }));
+  if (command.takes_model) {
+    check_model(from_words,
+                std::ranges::any_of(folded, [](const Given& given) { return is_flag(given, "--model"); }));
+  }
   fold_in(std::move(from_words), folded);
 
   // A launch line from elsewhere often has several faults, and should not take one run to find each.

@@ -8,6 +8,7 @@
 #include "bench/experts_bench.h"
 #include "bench/model_bench.h"
 #include "bench/overlap_bench.h"
+#include "cli/balance.h"
 #include "cli/loading.h"
 #include "cli/rank_flags.h"
 #include "server/log.h"
@@ -37,6 +38,7 @@ struct Settings {
   std::vector<std::string> served_names;
   ChatOptions chat;
   PlanOptions plan;
+  BalanceOptions balance;
   ModelBenchOptions bench;
   ExchangeBenchOptions exchange;
   ExpertsBenchOptions experts;
