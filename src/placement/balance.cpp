@@ -16,6 +16,7 @@ constexpr double kNear = 0.001 * kEvenLoad;
 constexpr double kStride = 0.01 * kEvenLoad;
 constexpr int kPolishingSteps = 48;
 constexpr int kMostExchanges = 2;
+constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
 double peak_of(const Layer& layer) { return layer.loads()[layer.busiest()]; }
 
@@ -144,7 +145,7 @@ Placement rebalance(const Counts& counts, const BalanceTarget& target, const Pla
                     std::optional<int64_t> most_copies) {
   const Shape shape(target, counts.width);
   check_counts(counts);
-  const int64_t budget = most_copies.value_or(std::numeric_limits<int64_t>::max());
+  const int64_t budget = most_copies.value_or(kNoLimit);
   require(budget >= 0, "a budget of {} copies is negative", budget);
   check_placement(current, counts, shape.slots, "the current placement");
 
@@ -167,18 +168,19 @@ Placement rebalance(const Counts& counts, const BalanceTarget& target, const Pla
   if (now <= goal && std::ranges::none_of(work, &Work::split)) return current;
 
   std::vector<Offers> offers;
-  int64_t least_copies = 0;
-  for (const Work& each : work) {
-    offers.push_back(each.balancer.gathered(current[each.layer], each.fresh));
-    least_copies += offers.back().all().front().copies;
-  }
-  // A budget too small to gather every group goes on balance alone.
-  for (size_t i = 0; least_copies > budget && i < work.size(); ++i) {
-    if (work[i].split) work[i].balancer.add_in_place(current[work[i].layer], work[i].fresh, offers[i]);
+  for (const Work& each : work) offers.push_back(each.balancer.gathered(current[each.layer], each.fresh));
+  std::vector<const Offer*> chosen = choose(offers, goal, kNoLimit);
+  int64_t needed = 0;
+  for (const Offer* offer : chosen) needed += offer->copies;
+  if (needed > budget) {
+    // Gathering groups first would leave a larger budget with a worse balance than a smaller one.
+    for (size_t i = 0; i < work.size(); ++i) {
+      if (work[i].split) work[i].balancer.add_in_place(current[work[i].layer], work[i].fresh, offers[i]);
+    }
+    chosen = choose(offers, goal, budget);
   }
 
   Placement placement = current;
-  const std::vector<const Offer*> chosen = choose(offers, goal, budget);
   for (size_t i = 0; i < work.size(); ++i) {
     const int layer = work[i].layer;
     std::ranges::copy(chosen[i]->row, placement[layer].begin());

@@ -26,10 +26,11 @@ struct BalanceTarget {
 // Slot i holds expert i modulo their number.
 Placement trivial_placement(int layers, int experts, int slots);
 
-// Both give the same result for the same arguments on every machine. The second keeps as much of `current`
-// as it can, makes at most `most_copies`, and leaves a layer with no load as it is. An expert that stays in
-// its block stays in its slot. Groups that `current` spreads over nodes are gathered, even if that is less
-// even, unless the budget cannot pay for it in every layer. Both throw Error for a target that cannot be met.
+// Both give the same result for the same arguments on every machine, and throw Error for a target that cannot
+// be met. The second keeps as much of `current` as it can, and leaves a layer with no load as it is. An
+// expert that stays in its block stays in its slot. Groups that `current` spreads over nodes are gathered,
+// even if that is less even. If all this takes more than `most_copies`, those go on balance alone, and no
+// group spreads further.
 Placement balance(const Counts& counts, const BalanceTarget& target);
 Placement rebalance(const Counts& counts, const BalanceTarget& target, const Placement& current,
                     std::optional<int64_t> most_copies = {});

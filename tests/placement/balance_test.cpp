@@ -166,7 +166,7 @@ TEST(Balance, ABudgetIsAHardLimit) {
       const int split = layers_with_split_groups(c.counts, c.target, placement);
       const int split_before = layers_with_split_groups(c.counts, c.target, c.current);
       EXPECT_LE(split, budget == needed ? 0 : split_before);
-      if (split > 0 || split_before == 0) {
+      if (budget < needed || split_before == 0) {
         EXPECT_LE(c.imbalance_of(placement), c.imbalance_of(c.current) + kRounding);
       }
     }
@@ -257,7 +257,7 @@ TEST(Balance, IsTheSameOnEveryMachine) {
       for (const ExpertId id : placement.cells) digest = mix64(digest ^ static_cast<uint64_t>(id));
     }
   }
-  EXPECT_EQ(digest, 10929704372204730329U);
+  EXPECT_EQ(digest, 10522466898968929563U);
 }
 
 TEST(Balance, RefusesWhatCannotBeMet) {
