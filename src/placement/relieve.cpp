@@ -67,18 +67,16 @@ class Step {
   std::optional<Move> best_swap(int from) const {
     Move best;
     const auto [first, end] = partners(from);
+    const double excess_from = excess(load(from));
     for (int to = first; to < end; ++to) {
       const double gap = load(from) - load(to);
       if (gap <= 0) continue;
-      const double excess_now = excess(load(from)) + excess(load(to));
-      const double most_gain = excess_now - 2 * excess(load(to) + gap / 2);
-      if (most_gain < kLeastGain) continue;
       for (int slot = from * size_; slot < (from + 1) * size_; ++slot) {
         const double share = layer_.share(slot);
         for (int other = to * size_; other < (to + 1) * size_; ++other) {
           const double shift = share - layer_.share(other);
           if (shift * (gap - shift) <= 0) continue;
-          const double gain = excess_now - excess(load(from) - shift) - excess(load(to) + shift);
+          const double gain = excess_from - excess(load(from) - shift) + relief(to, shift);
           if (gain < kLeastGain) continue;
           const int out = layer_.expert(slot);
           const int in = layer_.expert(other);
