@@ -116,7 +116,7 @@ ExchangeRig::Rank::Rank(Backend& own_backend, const ExchangePlan& plan, int rank
     out = arena.matrix(plan.dtype, rows, plan.hidden);
     scratch = arena.bytes(Lane::serve_bytes(backend, plan, weights ? weights->shape : MlpShape{.count = 0}));
   });
-  own = {rows, route.picks, route.weights, placement};
+  own = {rows, route.picks, route.weights, {placement}};
   held = {weights, held_ids};
 
   upload(stream, positions, std::vector<int32_t>(rows));

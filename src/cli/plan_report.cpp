@@ -60,6 +60,7 @@ std::string memory_lines(const Plan& plan) {
   part("of it, windows and state", plan.footprint.request_cache_bytes);
   line("Workspace", plan.workspace_bytes());
   line("Exchange buffers", plan.exchange_bytes());
+  if (plan.upkeep_bytes() > 0) line("Expert counts and staging", plan.upkeep_bytes());
   line("Graphs", plan.footprint.graph_bytes);
   line("Driver and libraries", plan.driver_bytes);
   text += '\n';
@@ -97,6 +98,7 @@ Json layout_json(const PlanReport& report) {
           {"kv_cache_bytes", plan.cache_bytes()},
           {"workspace_bytes", plan.workspace_bytes()},
           {"exchange_bytes", plan.exchange_bytes()},
+          {"expert_upkeep_bytes", plan.upkeep_bytes()},
           {"graph_bytes", plan.footprint.graph_bytes},
           {"driver_bytes", plan.driver_bytes},
           {"total_bytes", plan.total_bytes()},

@@ -12,8 +12,18 @@
 
 namespace baleen {
 
-enum class Topic : uint8_t { kBoxes, kSteps, kRequests, kStartUp, kFailure, kReports, kVerdict };
-inline constexpr int kTopics = 7;
+enum class Topic : uint8_t {
+  kBoxes,
+  kSteps,
+  kRequests,
+  kStartUp,
+  kFailure,
+  kReports,
+  kVerdict,
+  kExperts,
+  kWeights
+};
+inline constexpr int kTopics = 9;
 inline constexpr size_t kMaxMessageBytes = size_t{256} << 20;
 
 // Messages between the nodes of one server. They arrive whole and, between two nodes and within a topic, in

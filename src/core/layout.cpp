@@ -8,11 +8,12 @@ const char* name_of(ExchangeMode mode) {
   return mode == ExchangeMode::kLowLatency ? "low-latency" : "high-throughput";
 }
 
-std::vector<SlotId> linear_placement(const Layout& layout, int experts) {
+std::vector<SlotId> linear_placement(const Layout& layout, int experts, int redundant) {
   std::vector<SlotId> slots;
   for (int block = 0; block < layout.blocks(); ++block) {
     const int held = even_part(experts, layout.blocks(), block).count;
-    for (int i = 0; i < held; ++i) slots.push_back(SlotId{block * layout.slots_per_block(experts) + i});
+    for (int i = 0; i < held; ++i)
+      slots.push_back(SlotId{block * layout.slots_per_block(experts + redundant) + i});
   }
   return slots;
 }

@@ -81,8 +81,8 @@ struct Layout {
 enum class ExchangeMode : uint8_t { kLowLatency, kHighThroughput };
 const char* name_of(ExchangeMode mode);
 
-// Each expert's slot, when blocks hold runs of consecutive experts.
-std::vector<SlotId> linear_placement(const Layout& layout, int experts);
+// Each expert's slot, when blocks hold runs of consecutive experts and any redundant slots stay empty.
+std::vector<SlotId> linear_placement(const Layout& layout, int experts, int redundant = 0);
 
 // "rank 3", "ranks 8 to 15" or "ranks 1, 4 to 6". The ranks ascend.
 std::string describe_ranks(const std::vector<int>& ranks);

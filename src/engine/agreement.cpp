@@ -31,7 +31,7 @@ std::optional<StepShape> graph_for(const StepPlan& plan, int rows, bool may_spli
 }  // namespace
 
 Agreement agree(const StepPlan& plan, std::span<const StepHeader> headers) {
-  Agreement agreement;
+  Agreement agreement{.directive = headers.front().directive};
   StepShape eager;
   bool may_split = true;
   bool may_replay = true;

@@ -18,12 +18,16 @@ struct StepControls {
   bool trace_layers = false;
 };
 
+// What every rank is to do about its experts, before the round's step. The first three are for the recorder.
+enum class Directive : uint8_t { kNone, kStart, kStop, kDump, kSwitch };
+
 // What a group would like to run next.
 struct StepHeader {
   int rows = 0;
   bool plain_decode = true;  // every row is a generated token with a draw of its own
   bool stop = false;
   StepControls controls;
+  Directive directive = Directive::kNone;  // only the first group gives any
 };
 
 struct Agreement {
@@ -31,6 +35,7 @@ struct Agreement {
   bool stop = false;
   bool report_routing = false;
   bool trace_layers = false;
+  Directive directive = Directive::kNone;
 
   bool observed() const { return report_routing || trace_layers; }
 };

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "engine/experts/steward.h"
 #include "engine/front_end.h"
 #include "engine/gathering.h"
 #include "engine/switchboard.h"
@@ -23,6 +24,9 @@ struct Crew {
         leaders(layout(), layout().group_size, node.network, Topic::kSteps, on_failure()),
         switchboard(layout(), node.network, on_failure()),
         front_end(plan.steps, switchboard, node.network, on_failure()),
+        steward(plan.steps.experts.counts()
+                    ? std::make_unique<Steward>(plan, switchboard, node.network, on_failure())
+                    : nullptr),
         links(ranks.count),
         exchanges(ranks.count) {}
 
@@ -38,6 +42,7 @@ struct Crew {
   Gathering leaders;
   Switchboard switchboard;
   FrontEnd front_end;
+  std::unique_ptr<Steward> steward;  // null unless experts' load is counted
 
   // Start-up fills these, with a barrier before they are read.
   std::vector<std::shared_ptr<DeviceLink>> links;

@@ -44,7 +44,7 @@ class NodeEngine final : public Engine {
     crew_.watch.start({.interrupt = [this] { interrupt(); },
                        .failed =
                            [this](const std::string& cause) {
-                             crew_.front_end.close(cause);
+                             close(cause);
                              end_start_up(cause);
                            }});
   }
@@ -57,8 +57,9 @@ class NodeEngine final : public Engine {
     }
     for (std::thread& thread : threads_) thread.join();
     crew_.watch.join();
-    crew_.front_end.close(std::nullopt);
+    close(std::nullopt);
     // Every stream is now idle. The ranks' memory goes after what reads and writes it.
+    crew_.steward.reset();
     crew_.ferry.reset();
     crew_.links.clear();
   }
@@ -68,6 +69,7 @@ class NodeEngine final : public Engine {
                                    const WeightLoader::Progress& progress) {
     try {
       agree_on_pool();
+      agree_on_experts();
       info_ = describe(crew_.node.backends.front()->traits(), config, crew_.plan);
       if (crew_.plan.steps.exchange.device_links) open_links();
       for (Rank& rank : ranks_)
@@ -93,13 +95,14 @@ class NodeEngine final : public Engine {
   }
   void cancel(RequestId id) override { crew_.front_end.cancel(id); }
   void flush_prefix_cache() override { crew_.front_end.flush_prefix_cache(); }
+  ExpertService* experts() override { return crew_.steward.get(); }
 
   bool wait(std::chrono::duration<double> limit) override { return crew_.watch.wait(limit); }
   void stop(std::chrono::duration<double> limit) override {
     if (crew_.ranks.first == 0) crew_.switchboard.send_mail(0, {.stop = true});
     crew_.watch.expect_end(limit);
     crew_.watch.wait(std::chrono::duration<double>::max());
-    crew_.front_end.close(std::nullopt);
+    close(std::nullopt);
   }
   void ask_to_stop() override { crew_.front_end.ask_to_stop(); }
 
@@ -115,6 +118,27 @@ class NodeEngine final : public Engine {
   void agree_on_pool() {
     for (int* const size : {&crew_.plan.page_count, &crew_.plan.max_model_len})
       *size = std::ranges::min(crew_.everyone.gather_nodes<int>({size, 1}));
+  }
+
+  void agree_on_experts() {
+    const ExpertPlan& plan = crew_.plan.steps.experts;
+    uint64_t digest = 0;
+    const auto add = [&](auto... values) { ((digest = mix64(digest + static_cast<uint64_t>(values))), ...); };
+    add(plan.rebalancing.has_value(), plan.recorder.has_value(), plan.recorder.value_or(RecorderMode{}),
+        plan.recorder_steps, plan.sample_steps);
+    for (const ExpertId expert : crew_.plan.placement.cells) add(expert);
+    const std::vector<uint64_t> all = crew_.everyone.gather_nodes<uint64_t>({&digest, 1});
+    const auto odd = std::ranges::find_if(all, [&](uint64_t each) { return each != all.front(); });
+    require(
+        odd == all.end(),
+        "nodes 0 and {} differ in where they place experts, or in how they record and rebalance them; give "
+        "all the same flags, and files with the same contents",
+        odd - all.begin());
+  }
+
+  void close(const std::optional<std::string>& failure) {
+    crew_.front_end.close(failure);
+    if (crew_.steward) crew_.steward->close();
   }
 
   // One after another, in the same order on every node.

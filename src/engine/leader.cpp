@@ -1,8 +1,16 @@
 #include "engine/leader.h"
 
+#include <thread>
+
 #include "engine/step_input.h"
 
 namespace baleen {
+namespace {
+
+// Between rounds that have no step, and only let experts move.
+constexpr std::chrono::microseconds kIdlePause{500};
+
+}  // namespace
 
 Leader::Leader(Crew& crew, Rank& rank)
     : crew_(crew), rank_(rank), group_(crew.layout().group_of(rank.index())), scheduler_(crew.plan) {}
@@ -16,7 +24,7 @@ void Leader::run() {
     Step step = scheduler_.schedule();
     require(!step.empty() || rank_.in_flight() || scheduler_.idle(), "requests are waiting and none can run");
     if (!round_is_due()) {
-      if (step.empty() && !stopping_) {
+      if (step.empty() && !stopping_ && directives_.empty() && !moving_experts_) {
         announce();
         continue;
       }
@@ -27,7 +35,9 @@ void Leader::run() {
 }
 
 void Leader::read_mail() {
-  const bool sleep = !round_is_due() && scheduler_.idle();
+  const bool idle = !round_is_due() && scheduler_.idle() && directives_.empty();
+  if (idle && moving_experts_) std::this_thread::sleep_for(kIdlePause);
+  const bool sleep = idle && !moving_experts_;
   if (sleep) crew_.watch.rest(rank_.index());
   Mail mail = crew_.switchboard.take_mail(rank_.index(), sleep);
   rank_.begin_turn();
@@ -39,6 +49,8 @@ void Leader::read_mail() {
   arrivals_ += std::ssize(mail.arrivals);
   changed_ |= !mail.arrivals.empty();
   controls_ = mail.controls.value_or(controls_);
+  directives_.insert(directives_.end(), mail.directives.begin(), mail.directives.end());
+  moving_experts_ = mail.moving.value_or(moving_experts_);
   stopping_ |= mail.stop;
   due_round_ = std::max(due_round_, mail.round);
 }
@@ -54,6 +66,10 @@ bool Leader::take_round(Step step) {
   StepHeader header = make_header(step);
   header.stop = stopping_;
   header.controls = controls_;
+  if (!directives_.empty()) {
+    header.directive = directives_.front();
+    directives_.pop_front();
+  }
   const Agreement agreement =
       agree(crew_.plan.steps, crew_.leaders.gather<StepHeader>(rank_.index(), {&header, 1}));
   ++rounds_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 
 #include "engine/rank.h"
@@ -32,6 +33,8 @@ class Leader {
   const int group_;
   Scheduler scheduler_;
   StepControls controls_;
+  std::deque<Directive> directives_;
+  bool moving_experts_ = false;
   bool stopping_ = false;
   uint64_t rounds_ = 0;     // taken so far
   uint64_t due_round_ = 0;  // the last that other leaders are known to expect

@@ -24,8 +24,8 @@ auto fields_of(Is<Arrival> auto& value) {
   return std::tie(id, request);
 }
 auto fields_of(Is<Mail> auto& value) {
-  auto& [arrivals, cancellations, flush, stop, controls, round] = value;
-  return std::tie(arrivals, cancellations, flush, stop, controls, round);
+  auto& [arrivals, cancellations, flush, stop, controls, round, directives, moving] = value;
+  return std::tie(arrivals, cancellations, flush, stop, controls, round, directives, moving);
 }
 auto fields_of(Is<LaneInput> auto& value) {
   auto& [tokens, positions, first_pages, requests, generated_rows, segments, samples, sources] = value;
@@ -100,6 +100,8 @@ void Mail::append(Mail&& later) {
   stop |= later.stop;
   if (later.controls) controls = later.controls;
   round = std::max(round, later.round);
+  std::ranges::copy(later.directives, std::back_inserter(directives));
+  if (later.moving) moving = later.moving;
 }
 
 void encode(ByteWriter& out, const Mail& mail) { put(out, mail); }

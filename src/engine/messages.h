@@ -26,6 +26,9 @@ struct Mail {
   bool stop = false;
   std::optional<StepControls> controls;
   uint64_t round = 0;  // another leader, which was asleep, has opened this round of headers
+  // These two are for the first leader. While experts are moving, it keeps rounds going without requests too.
+  std::vector<Directive> directives;
+  std::optional<bool> moving;
 
   void append(Mail&& later);
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/agreement.h"
+#include "engine/experts/upkeep.h"
 #include "plan/allowances.h"
 #include "runtime/runner.h"
 
@@ -12,7 +13,7 @@ namespace {
 // Rank 0 has the widest slices, but another's can take more room or more scratch.
 Footprint largest_footprint(const Planner& planner, const StepPlan& steps) {
   const ModelConfig& config = planner.model->config;
-  const std::vector<Share> shares = Share::distinct(planner.model, steps.layout());
+  const std::vector<Share> shares = Share::distinct(planner.model, steps.layout(), steps.experts.redundant);
   Footprint most{.staging_bytes = Runner::staging_bytes(config, steps)};
   for (const Share& share : shares) {
     const WeightBytes weights = share.weight_bytes(planner.sizing);
@@ -22,6 +23,7 @@ Footprint largest_footprint(const Planner& planner, const StepPlan& steps) {
     }
     most.workspace_bytes =
         std::max(most.workspace_bytes, Runner::workspace_bytes(planner.sizing, share, steps));
+    Upkeep::add_to(most, planner.sizing, share, steps);
   }
   most.add_caches(shares.front(), steps);
 
@@ -63,6 +65,7 @@ Plan make_plan(const Node& node, const ModelConfig& config, const WeightStore& w
                                  .own_process = node.network == nullptr || node.network->separate_processes(),
                                  .unsplit_graphs = node.unsplit_graphs}};
   Plan plan = planner.plan(options);
+  plan.placement = first_placement(options.experts, plan.steps.experts);
   if (plan.fits()) return plan;
   fail("{}.\nThe plan: {}.\n{}", plan.shortfall, describe_memory(plan),
        describe_remedies(planner.remedies(options, plan)));

@@ -40,17 +40,18 @@ void Rank::load(const ModelConfig& config, const WeightStore& weights,
   Backend& backend = *crew_.node.backends[local_];
   const StepPlan& steps = crew_.plan.steps;
   const Share share(std::make_shared<ModelDescription>(describe_model(config, weights)), steps.layout(),
-                    rank_);
+                    rank_, steps.experts.redundant);
   const size_t bytes = share.weight_bytes(backend).total();
   require(bytes <= crew_.plan.weights_bytes(), "the weights take {} bytes, and {} were planned", bytes,
           crew_.plan.weights_bytes());
-  model_ = load_model(backend, weights, share, steps, [&](size_t loaded_bytes) {
+  model_ = load_model(backend, weights, share, steps, crew_.plan.placement, [&](size_t loaded_bytes) {
     if (interrupted_) throw Interrupted();
     if (progress && local_ == 0) progress(loaded_bytes);
   });
   // An interruption that comes too early to see the runner ends the barrier that follows.
   ready_runner_ = &runner_.emplace(backend, *model_, crew_.plan);
   crew_.exchanges[local_] = runner_->exchange();
+  if (crew_.steward) upkeep_.emplace(backend, crew_.plan, *model_, *runner_, *crew_.steward);
 }
 
 void Rank::connect() {
@@ -79,22 +80,24 @@ void Rank::follow() {
   for (bool stop = false; !stop;) {
     poll();
     if (!in_flight()) crew_.watch.rest(rank_);
-    std::shared_ptr<const Order> order = crew_.switchboard.take_order(rank_);
+    const std::shared_ptr<const Order> order = crew_.switchboard.take_order(rank_);
     begin_turn();
     stop = order->agreement.stop;
-    carry_out(std::move(order));
+    carry_out(order);
   }
 }
 
-void Rank::carry_out(std::shared_ptr<const Order> order, Completion completion) {
+void Rank::carry_out(const std::shared_ptr<const Order>& order, Completion completion) {
   const Agreement agreement = order->agreement;
   // Such a launch lasts as long as its step, and the tokens before it should not wait for that.
   if (agreement.shape.exchange == ExchangeMode::kHighThroughput) complete();
+  if (upkeep_) upkeep_->before(*order);
   std::optional<Flight> next;
-  if (agreement.shape.rows > 0) next = launch(std::move(order), std::move(completion));
+  if (agreement.shape.rows > 0) next = launch(order, std::move(completion));
   complete();
   current_ = std::move(next);
   if (agreement.observed() || !crew_.plan.steps.overlap) complete();
+  if (upkeep_) upkeep_->after(*order);
   if (!current_) ferry_watch_.reset();
 }
 

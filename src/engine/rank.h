@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/crew.h"
+#include "engine/experts/upkeep.h"
 #include "runtime/runner.h"
 
 namespace baleen {
@@ -28,7 +29,7 @@ class Rank {
 
   // Launches the order's step, if it has one, and then completes the step before it. So the host prepares
   // each step while the device runs the last.
-  void carry_out(std::shared_ptr<const Order> order, Completion completion = {});
+  void carry_out(const std::shared_ptr<const Order>& order, Completion completion = {});
   // Completes the step in flight if that takes no waiting, and returns whether it did.
   bool poll();
   bool in_flight() const { return current_.has_value(); }
@@ -62,6 +63,7 @@ class Rank {
   const int local_;
   std::unique_ptr<Model> model_;
   std::optional<Runner> runner_;
+  std::optional<Upkeep> upkeep_;
   std::atomic<Runner*> ready_runner_ = nullptr;
   std::atomic<bool> interrupted_ = false;
   std::optional<Flight> current_;

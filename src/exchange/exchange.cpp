@@ -91,6 +91,8 @@ std::vector<Convoy> Exchange::convoys(const std::shared_ptr<DeviceLink>& link) c
   return post_->convoys(link);
 }
 
+const uint64_t* Exchange::step() const { return post_->step; }
+
 void Exchange::begin_step() {
   uint64_t& step = reinterpret_cast<Staging*>(staging_.get())[++steps_ % Staging::kCount].step;
   step = steps_;

@@ -57,6 +57,8 @@ class Exchange {
 
   const ExchangePlan& plan() const;
   int rank() const;
+  // The latest step's number, on the device.
+  const uint64_t* step() const;
   Stream& stream() const { return stream_; }
   // For tests that damage what a rank has written.
   const Post& post() const { return *post_; }

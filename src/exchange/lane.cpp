@@ -17,8 +17,7 @@ constexpr double kLongestWaitSeconds = 1e9;
 
 // The most picks that can come to one rank when no home sends more than `rows`.
 int most_picks(const ExchangePlan& plan, int rows) {
-  return plan.layout.ranks() * rows *
-         std::min(plan.rule.picks, plan.layout.slots_per_block(plan.rule.experts));
+  return plan.layout.ranks() * rows * std::min(plan.rule.picks, plan.slots_per_block());
 }
 
 // A round's last visit may run past its end.

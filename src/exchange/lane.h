@@ -21,7 +21,7 @@ struct OwnPicks {
   int rows = 0;
   const ExpertId* picks = nullptr;
   const float* weights = nullptr;
-  const SlotId* placement = nullptr;  // [experts]
+  SlotTable placement;
 };
 
 // A rank's part of a MoE layer's experts.

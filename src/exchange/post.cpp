@@ -44,7 +44,7 @@ ExpertPost make_expert_post(const ExchangePlan& plan, int rank, int rows, Arena&
           .hidden = plan.hidden,
           .picks = plan.rule.picks,
           .sum_group_size = plan.rule.sum_group_size(),
-          .slots_per_block = layout.slots_per_block(plan.rule.experts),
+          .slots_per_block = plan.slots_per_block(),
           .rows = rows,
           .outboxes = post.outboxes.on_device,
           .sent = device.take<int32_t>(layout.nodes),

@@ -58,7 +58,7 @@ struct Memory {
       : picks(arena.take<ExpertId>(kRows * plan.rule.picks)),
         weights(arena.take<float>(kRows * plan.rule.picks)),
         placement(arena.take<SlotId>(plan.rule.experts)),
-        held(arena.take<ExpertId>(plan.layout.slots_per_block(plan.rule.experts))),
+        held(arena.take<ExpertId>(plan.slots_per_block())),
         answer(arena.matrix(plan.dtype, 1, plan.hidden)),
         most_answers(plan.layout.ranks() * kRows * plan.rule.picks),
         zeros(arena.take<int32_t>(most_answers)),
@@ -172,11 +172,11 @@ void Probe::end_step(std::string_view subject, int lane) {
 void Probe::prepare_experts() {
   const int experts = plan_.rule.experts;
   const Range own = layout_.experts_of(rank_, experts);
-  std::vector<ExpertId> held(layout_.slots_per_block(experts), ExpertId::kNone);
+  std::vector<ExpertId> held(plan_.slots_per_block(), ExpertId::kNone);
   for (int i = 0; i < own.count; ++i) held[i] = ExpertId{own.first + i};
   std::vector<float> weights(kRows * plan_.rule.picks);
   for (size_t i = 0; i < weights.size(); ++i) weights[i] = weight_of(i);
-  placement_ = linear_placement(layout_, experts);
+  placement_ = linear_placement(layout_, experts, plan_.redundant_experts);
   upload(memory_.held, held);
   upload(memory_.weights, weights);
   upload(memory_.placement, placement_);
@@ -203,8 +203,8 @@ void Probe::through_experts(int lane, ExchangeMode mode) {
 
 void Probe::send_picks(int index, ExchangeMode mode, const std::vector<ExpertId>& picks) {
   const int each = plan_.rule.picks;
-  const OwnPicks own{static_cast<int>(picks.size()) / each, memory_.picks, memory_.weights,
-                     memory_.placement};
+  const OwnPicks own{
+      static_cast<int>(picks.size()) / each, memory_.picks, memory_.weights, {memory_.placement}};
   const Matrix rows = memory_.rows.slice_rows(0, own.rows);
   upload(memory_.picks, picks);
   write(rows, [&](int row, int col) { return known_value(rank_, row, col); });
@@ -221,8 +221,7 @@ void Probe::send_picks(int index, ExchangeMode mode, const std::vector<ExpertId>
 
   const auto holders = [&](int pick) {
     const int slot = static_cast<int>(placement_[static_cast<size_t>(picks[pick])]);
-    return Range{slot / layout_.slots_per_block(plan_.rule.experts) * layout_.expert_slices,
-                 layout_.expert_slices};
+    return Range{slot / plan_.slots_per_block() * layout_.expert_slices, layout_.expert_slices};
   };
   compare(
       rows,

@@ -16,6 +16,9 @@ struct BuildContext {
   Precision precision;
   const ExchangePlan& exchange;
   const Share& share;
+  const ExpertPlan& expert_plan;
+  const Placement& placement;
+  std::shared_ptr<ExpertBank> bank;
 };
 
 struct BlockCall {
@@ -59,9 +62,9 @@ struct MoeTensors {
   std::string bias;     // empty for none
   std::string shared;   // the shared expert's prefix; empty for none
   std::string experts;  // their down projection, as the description names it
-  WeightLoader::OpenMlp open_expert;
+  std::function<MlpSource(int expert)> open_expert;
 };
-std::unique_ptr<FeedForwardBlock> make_moe(const BuildContext& context, const MoeTensors& tensors);
+std::unique_ptr<FeedForwardBlock> make_moe(const BuildContext& context, int layer, const MoeTensors& tensors);
 
 struct LayerBlocks {
   std::unique_ptr<AttentionBlock> attention;

@@ -13,7 +13,7 @@ struct Layer {
 class Decoder final : public Model {
  public:
   Decoder(const BuildContext& context, const std::function<LayerBlocks(int, const std::string&)>& make_layer)
-      : share_(context.share), config_(share_.config()), tokens_(share_.tokens()) {
+      : share_(context.share), config_(share_.config()), tokens_(share_.tokens()), bank_(context.bank) {
     WeightLoader& loader = context.loader;
     frequencies_ = loader.array(config_.rotary.frequencies);
     embedding_ = loader.matrix("model.embed_tokens.weight");
@@ -29,6 +29,7 @@ class Decoder final : public Model {
   }
 
   const Share& share() const override { return share_; }
+  ExpertBank& experts() override { return *bank_; }
 
   void embed(Stream& stream, const MicroBatch& batch) const override {
     const Matrix residual = hidden_state(batch).residual;
@@ -105,6 +106,7 @@ class Decoder final : public Model {
   Share share_;
   const ModelConfig& config_;
   Range tokens_;  // this member's rows of the embedding and the head, which are null if it has none
+  std::shared_ptr<ExpertBank> bank_;
   DeviceVector frequencies_;
   std::shared_ptr<PackedMatrix> embedding_;
   std::vector<Layer> layers_;

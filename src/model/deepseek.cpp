@@ -6,16 +6,17 @@
 namespace baleen {
 namespace {
 
-std::unique_ptr<FeedForwardBlock> make_experts(const BuildContext& context, const std::string& prefix) {
+std::unique_ptr<FeedForwardBlock> make_experts(const BuildContext& context, int layer,
+                                               const std::string& prefix) {
   const MoeConfig& moe = *context.config.moe;
   const std::string experts = prefix + "experts.";
-  return make_moe(context, {.router = prefix + "gate.weight",
-                            .bias = moe.router_bias ? prefix + "gate.e_score_correction_bias" : "",
-                            .shared = moe.shared_width > 0 ? prefix + "shared_experts." : "",
-                            .experts = experts + "*.down_proj.weight",
-                            .open_expert = [&](int e) {
-                              return context.loader.open_mlp(experts + std::to_string(e) + ".");
-                            }});
+  return make_moe(
+      context, layer,
+      {.router = prefix + "gate.weight",
+       .bias = moe.router_bias ? prefix + "gate.e_score_correction_bias" : "",
+       .shared = moe.shared_width > 0 ? prefix + "shared_experts." : "",
+       .experts = experts + "*.down_proj.weight",
+       .open_expert = [&](int e) { return context.loader.open_mlp(experts + std::to_string(e) + "."); }});
 }
 
 }  // namespace
@@ -24,7 +25,7 @@ std::unique_ptr<Model> make_deepseek(const BuildContext& context) {
   return make_decoder(context, [&](int layer, const std::string& prefix) -> LayerBlocks {
     const bool dense = layer < context.config.dense_layers;
     return {make_latent_attention(context, prefix + "self_attn."),
-            dense ? make_dense_mlp(context, prefix + "mlp.") : make_experts(context, prefix + "mlp.")};
+            dense ? make_dense_mlp(context, prefix + "mlp.") : make_experts(context, layer, prefix + "mlp.")};
   });
 }
 

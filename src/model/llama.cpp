@@ -7,7 +7,7 @@ namespace {
 
 // Granite stacks its experts in two tensors. In `input_linear` each expert's gate comes before its up
 // projection.
-std::unique_ptr<FeedForwardBlock> make_stacked_experts(const BuildContext& context,
+std::unique_ptr<FeedForwardBlock> make_stacked_experts(const BuildContext& context, int layer,
                                                        const std::string& prefix) {
   WeightLoader& loader = context.loader;
   const int width = context.config.moe->expert_width;
@@ -18,9 +18,10 @@ std::unique_ptr<FeedForwardBlock> make_stacked_experts(const BuildContext& conte
     return {slice_rows(input, 2 * e * width, width), slice_rows(input, (2 * e + 1) * width, width),
             slice_rows(output, e * hidden, hidden)};
   };
-  return make_moe(context, {.router = prefix + "router.layer.weight",
-                            .experts = prefix + "output_linear.weight",
-                            .open_expert = open_expert});
+  return make_moe(context, layer,
+                  {.router = prefix + "router.layer.weight",
+                   .experts = prefix + "output_linear.weight",
+                   .open_expert = open_expert});
 }
 
 }  // namespace
@@ -32,9 +33,9 @@ std::unique_ptr<Model> make_llama(const BuildContext& context) {
 }
 
 std::unique_ptr<Model> make_granite_moe(const BuildContext& context) {
-  return make_decoder(context, [&](int /*layer*/, const std::string& prefix) -> LayerBlocks {
+  return make_decoder(context, [&](int layer, const std::string& prefix) -> LayerBlocks {
     return {make_grouped_attention(context, prefix + "self_attn."),
-            make_stacked_experts(context, prefix + "block_sparse_moe.")};
+            make_stacked_experts(context, layer, prefix + "block_sparse_moe.")};
   });
 }
 

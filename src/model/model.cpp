@@ -33,11 +33,16 @@ std::optional<std::string> why_unservable(const ModelConfig& config) {
 }
 
 std::unique_ptr<Model> load_model(Backend& backend, const WeightStore& store, const Share& share,
-                                  const StepPlan& steps, const WeightLoader::Progress& progress) {
+                                  const StepPlan& steps, const Placement& placement,
+                                  const WeightLoader::Progress& progress) {
   const ModelConfig& config = share.config();
   if (const std::optional<std::string> reason = why_unservable(config)) fail("{}", *reason);
   WeightLoader loader(backend, store, share, progress);
-  auto model = code_for(config.architecture)({config, loader, Precision(steps), steps.exchange, share});
+  const Buffer tables =
+      share.table_words() > 0 ? loader.array(std::vector<int32_t>(share.table_words())).buffer : nullptr;
+  auto model = code_for(config.architecture)(
+      {config, loader, Precision(steps), steps.exchange, share, steps.experts, placement,
+       std::make_shared<ExpertBank>(steps.experts, steps.layout(), share.rank(), tables)});
 
   const WeightBytes planned = share.weight_bytes(backend);
   for (size_t kind = 0; kind < kWeightKinds; ++kind) {

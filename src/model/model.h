@@ -10,6 +10,7 @@
 #include "checkpoint/config.h"
 #include "exchange/lane.h"
 #include "model/activations.h"
+#include "model/expert_bank.h"
 #include "model/weight_loader.h"
 #include "plan/plan.h"
 
@@ -32,7 +33,7 @@ inline constexpr std::array kStages = {Stage::kAttendAndRoute, Stage::kSharedExp
                                        Stage::kCombine};
 
 // The device's copy of one layer's routing, valid until the micro-batch's next pass. A rank has only the
-// picks of its Layout::own_rows, the first of which comes first.
+// picks of its Layout::own_rows, the first of which comes first. Those of all MoE layers are evenly spaced.
 struct Picks {
   const ExpertId* ids = nullptr;  // [rows, per_row]; null in a dense layer
   int per_row = 0;
@@ -53,6 +54,7 @@ class Model {
   virtual ~Model() = default;
 
   virtual const Share& share() const = 0;
+  virtual ExpertBank& experts() = 0;
 
   virtual void embed(Stream& stream, const MicroBatch& batch) const = 0;
   virtual void run(Stream& stream, const MicroBatch& batch, int layer, Stage stage) const = 0;
@@ -73,6 +75,7 @@ std::optional<std::string> why_unservable(const ModelConfig& config);
 // Reads only the share's part of the store, and throws Error if that has not taken exactly the share's
 // weight_bytes. The model must not outlive the back end.
 std::unique_ptr<Model> load_model(Backend& backend, const WeightStore& store, const Share& share,
-                                  const StepPlan& steps, const WeightLoader::Progress& progress = {});
+                                  const StepPlan& steps, const Placement& placement,
+                                  const WeightLoader::Progress& progress = {});
 
 }  // namespace baleen

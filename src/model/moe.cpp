@@ -6,14 +6,18 @@ namespace {
 // A rank's share of a MoE layer.
 class Moe : public FeedForwardBlock {
  protected:
-  Moe(const BuildContext& context, const MoeTensors& tensors)
+  Moe(const BuildContext& context, int layer, const MoeTensors& tensors)
       : rule_(context.config.moe->rule),
         gating_(context.config.gating),
         router_(context.loader.matrix(tensors.router)) {
-    experts_ = context.loader.mlps(tensors.experts, [&](int expert) {
-      opened_.push_back(ExpertId{expert});
-      return tensors.open_expert(expert);
+    const int first_slot =
+        context.share.layout().block_of(context.share.rank()) * context.expert_plan.slots_per_block();
+    std::vector<ExpertId> opened;
+    experts_ = context.loader.mlps(tensors.experts, [&](int slot) {
+      return tensors.open_expert(
+          static_cast<int>(opened.emplace_back(context.placement[layer][first_slot + slot])));
     });
+    context.bank->add_layer(*experts_, opened);
     if (!tensors.bias.empty()) bias_ = context.loader.vector(tensors.bias);
     if (!tensors.shared.empty()) shared_.emplace(context, tensors.shared);
   }
@@ -37,15 +41,14 @@ class Moe : public FeedForwardBlock {
   std::unique_ptr<PackedMatrix> router_;
   DeviceVector bias_;  // may be empty
   std::unique_ptr<PackedMlps> experts_;
-  std::vector<ExpertId> opened_;  // what `experts_` was packed from, in order
   std::optional<GroupMlp> shared_;
 };
 
 // The only rank has every expert, and its rows stay where they are.
 class LocalMoe final : public Moe {
  public:
-  LocalMoe(const BuildContext& context, const MoeTensors& tensors)
-      : Moe(context, tensors), dtype_(context.precision.activation) {}
+  LocalMoe(const BuildContext& context, int layer, const MoeTensors& tensors)
+      : Moe(context, layer, tensors), dtype_(context.precision.activation) {}
 
   void run(const BlockCall& call, Stage stage, ExpertId* picks) const override {
     Arena arena(call.temporaries);
@@ -84,16 +87,15 @@ class LocalMoe final : public Moe {
 // terms of the shared expert. The group then shares the finished rows.
 class SpreadMoe final : public Moe {
  public:
-  SpreadMoe(const BuildContext& context, const MoeTensors& tensors)
-      : Moe(context, tensors),
+  SpreadMoe(const BuildContext& context, int layer, const MoeTensors& tensors)
+      : Moe(context, layer, tensors),
         plan_(context.exchange),
         rank_(context.share.rank()),
-        placement_(context.loader.array(linear_placement(plan_.layout, rule_.experts))) {
-    // Arriving rows are checked against this table. Were it derived from the placement, a wrong placement
-    // would agree with itself.
-    std::vector<ExpertId> held = opened_;
-    held.resize(plan_.layout.slots_per_block(rule_.experts), ExpertId::kNone);
-    held_ = context.loader.array(held);
+        placement_(context.bank->slot_table(layer)),
+        held_(context.bank->held_table(layer)) {
+    std::vector<int32_t> words(context.expert_plan.tables().words);
+    context.bank->write_tables(layer, context.placement[layer], words.data());
+    context.loader.write(context.bank->tables(layer), std::as_bytes(std::span(words)));
   }
 
   void run(const BlockCall& call, Stage stage, ExpertId* picks) const override {
@@ -101,7 +103,7 @@ class SpreadMoe final : public Moe {
     const Range own = plan_.layout.own_rows(rank_, call.batch.rows);
     Arena arena(call.temporaries);
     const RouterTemporaries router(arena, rule_, own.count);
-    const OwnPicks own_picks{own.count, picks, router.weights, placement_.data()};
+    const OwnPicks own_picks{own.count, picks, router.weights, placement_};
     switch (stage) {
       case Stage::kAttendAndRoute: {
         route(call, own, router, picks);
@@ -114,7 +116,7 @@ class SpreadMoe final : public Moe {
         shared_->apply(call, call.out);
         return lane.offer(call.out, call.layer);
       case Stage::kRoutedExperts:
-        return lane.serve(call.layer, {experts_.get(), held_.data(), gating_}, call.scratch);
+        return lane.serve(call.layer, {experts_.get(), held_, gating_}, call.scratch);
       case Stage::kCombine: {
         const Matrix out = call.out.slice_rows(own.first, own.count);
         if (shared_) lane.sum_own(call.out, call.layer);
@@ -127,15 +129,16 @@ class SpreadMoe final : public Moe {
  private:
   ExchangePlan plan_;
   int rank_;
-  DeviceArray<SlotId> placement_;
-  DeviceArray<ExpertId> held_;
+  SlotTable placement_;
+  const ExpertId* held_;
 };
 
 }  // namespace
 
-std::unique_ptr<FeedForwardBlock> make_moe(const BuildContext& context, const MoeTensors& tensors) {
-  if (context.share.layout().ranks() == 1) return std::make_unique<LocalMoe>(context, tensors);
-  return std::make_unique<SpreadMoe>(context, tensors);
+std::unique_ptr<FeedForwardBlock> make_moe(const BuildContext& context, int layer,
+                                           const MoeTensors& tensors) {
+  if (context.share.layout().ranks() == 1) return std::make_unique<LocalMoe>(context, layer, tensors);
+  return std::make_unique<SpreadMoe>(context, layer, tensors);
 }
 
 }  // namespace baleen

@@ -58,10 +58,9 @@ std::unique_ptr<PackedMlps> WeightLoader::mlps(const std::string& down, const Op
   const TensorSpec& weight = find(down);
   const Range width = share_.cols(weight);
   if (width.count == 0) return nullptr;
-  const Range experts = weight.kind == WeightKind::kRoutedExperts ? share_.experts() : Range{0, 1};
   std::vector<MlpSource> sources;
-  for (int expert = experts.first; expert < experts.end(); ++expert) {
-    const MlpSource whole = open_whole(expert);
+  for (int index = 0; index < share_.mlps(weight).count; ++index) {
+    const MlpSource whole = open_whole(index);
     for (const DType dtype : {whole.gate.shape.dtype, whole.up.shape.dtype, whole.down.shape.dtype}) {
       require(dtype == weight.dtype,
               "the tensors packed with {} mix {} and {}; they must be stored in one type", weight.name,
@@ -92,10 +91,14 @@ DeviceVector WeightLoader::vector(const std::string& name) {
 
 Buffer WeightLoader::upload(std::span<const std::byte> bytes, WeightKind kind) {
   Buffer loaded = backend_.allocate(bytes.size());
-  stream_->upload(loaded.get(), bytes.data(), bytes.size());
-  stream_->synchronize();
+  write(loaded.get(), bytes);
   count(round_up(bytes.size(), Arena::kAlignment), kind);
   return loaded;
+}
+
+void WeightLoader::write(void* device, std::span<const std::byte> bytes) {
+  stream_->upload(device, bytes.data(), bytes.size());
+  stream_->synchronize();
 }
 
 void WeightLoader::count(size_t bytes, WeightKind kind) {

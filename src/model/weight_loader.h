@@ -26,7 +26,7 @@ using DeviceVector = DeviceArray<float>;
 class WeightLoader {
  public:
   using Progress = std::function<void(size_t loaded_bytes)>;
-  using OpenMlp = std::function<MlpSource(int expert)>;
+  using OpenMlp = std::function<MlpSource(int index)>;
 
   WeightLoader(Backend& backend, const WeightStore& store, const Share& share, Progress progress = {});
 
@@ -41,7 +41,7 @@ class WeightLoader {
   std::vector<std::unique_ptr<PackedMatrix>> products(const std::string& first);
   // Of a weight that is never quantized, and has none stacked under it. Null if the rank has no row.
   std::unique_ptr<PackedMatrix> matrix(const std::string& name);
-  // The rank's slice of one MLP, or of each of its experts in order. Null if that has no width.
+  // The rank's slice of one MLP, or of the expert in each of its slots. Null if that has no width.
   std::unique_ptr<PackedMlps> mlps(const std::string& down, const OpenMlp& open_whole);
   std::unique_ptr<PackedLatent> latent(const std::string& up);
   DeviceVector vector(const std::string& name);
@@ -50,6 +50,8 @@ class WeightLoader {
   DeviceArray<T> array(const std::vector<T>& values, WeightKind kind = WeightKind::kOther) {
     return {upload(std::as_bytes(std::span(values)), kind)};
   }
+  // Overwrites part of such an array.
+  void write(void* device, std::span<const std::byte> bytes);
 
  private:
   const TensorSpec& find(const std::string& name) const;

@@ -123,9 +123,9 @@ struct ExpertPort {
 // A home's rows and where they go.
 struct Routing {
   int rows = 0;
-  const ExpertId* picks = nullptr;    // [rows, port.picks], as `route` leaves them
-  const float* weights = nullptr;     // likewise
-  const SlotId* placement = nullptr;  // [experts]
+  const ExpertId* picks = nullptr;  // [rows, port.picks], as `route` leaves them
+  const float* weights = nullptr;   // likewise
+  SlotTable placement;
 };
 
 // Appends each row, in any order, to the outbox of every node that has a holder of one of its picks, and

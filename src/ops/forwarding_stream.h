@@ -25,8 +25,11 @@ class ForwardingStream : public Stream {
   void grouped_attention(const GroupedAttentionArgs& args) override { inner_->grouped_attention(args); }
   void sample(const SampleArgs& args) override { inner_->sample(args); }
   void exchange(const ExchangeOp& op) override { inner_->exchange(op); }
+  void tally(const TallyArgs& args) override { inner_->tally(args); }
+  void digest(const DigestArgs& args) override { inner_->digest(args); }
   void upload(void* to, const void* from, size_t bytes) override { inner_->upload(to, from, bytes); }
   void download(void* to, const void* from, size_t bytes) override { inner_->download(to, from, bytes); }
+  void copy(void* to, const void* from, size_t bytes) override { inner_->copy(to, from, bytes); }
   void fill(void* to, std::byte value, size_t bytes) override { inner_->fill(to, value, bytes); }
   std::unique_ptr<Event> record() override { return inner_->record(); }
   std::unique_ptr<Graph> capture(const std::function<void()>& enqueue) override {

@@ -3,6 +3,7 @@
 // Feed-forward operations: one gated MLP, and routing to many.
 
 #include <cstdint>
+#include <vector>
 
 #include "core/gating.h"
 #include "core/routing_rule.h"
@@ -31,6 +32,10 @@ struct MlpShape {
 
 struct PackedMlps : Packed {
   MlpShape shape;
+
+  // The device memory that holds one MLP and all its scales, in whole words. Between two packings of one
+  // dtype and size, copying these parts copies the MLP. Together they are no more than packed_bytes of one.
+  virtual std::vector<std::span<std::byte>> parts_of(int index) const = 0;
 };
 
 // Every row through the only MLP of `weights`.
@@ -56,6 +61,22 @@ struct RouteArgs {
   const int32_t* positions = nullptr;  // [rows]; negative for a padding row
   ExpertId* picks = nullptr;           // out [rows, rule.picks]
   float* weights = nullptr;            // out [rows, rule.picks]
+};
+
+// Where a rank sends its picks of each expert.
+struct SlotTable {
+  const SlotId* slots = nullptr;
+  // Expert e has slots[starts[e]] and on, up to the next expert's. Null where it has just slots[e].
+  const int32_t* starts = nullptr;
+
+  // Among replicas, each row of each step draws anew.
+  constexpr int slot(int expert, uint64_t step, int rank, int row) const {
+    if (starts == nullptr) return static_cast<int>(slots[expert]);
+    const int first = starts[expert];
+    const uint64_t replicas = starts[expert + 1] - first;
+    const uint64_t key = ((step << 8 | rank) << 18 | row) << 10 | expert;
+    return static_cast<int>(slots[first + ((mix64(key) >> 32) * replicas >> 32)]);
+  }
 };
 
 // Picks that came from other ranks, whose number only the device knows. Pick i takes input row sources[i].

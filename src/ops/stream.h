@@ -12,6 +12,8 @@
 namespace baleen {
 
 struct ExchangeOp;  // ops/exchange.h
+struct TallyArgs;   // ops/upkeep.h
+struct DigestArgs;
 
 // A point in a stream that the host can wait for.
 class Event {
@@ -50,11 +52,16 @@ class Stream {
   virtual void grouped_attention(const GroupedAttentionArgs& args) = 0;
   virtual void sample(const SampleArgs& args) = 0;
   virtual void exchange(const ExchangeOp& op) = 0;
+  virtual void tally(const TallyArgs& args) = 0;
+  virtual void digest(const DigestArgs& args) = 0;
 
   // Host memory must stay as it is until the stream has passed the copy. Copies overlap with the host only
   // when that memory comes from Backend::allocate_host.
   virtual void upload(void* device, const void* host, size_t bytes) = 0;
   virtual void download(void* host, const void* device, size_t bytes) = 0;
+  // Within device memory, which may be that of a back end opened together with this one. It may write
+  // weights.
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
   virtual void fill(void* device, std::byte value, size_t bytes) = 0;
 
   virtual std::unique_ptr<Event> record() = 0;

@@ -16,6 +16,7 @@ namespace baleen {
 
 // A step's number, from 1, and the place of an exchange within it. Stamps ascend in the order of signals.
 constexpr uint64_t make_stamp(uint64_t step, uint16_t turn) { return step << 16 | turn; }
+constexpr uint64_t step_of(uint64_t stamp) { return stamp >> 16; }
 
 // The first thing that went wrong on a rank, or on one that it waited for. All zeros means none, and it is
 // always read and written whole.

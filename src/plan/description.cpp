@@ -43,6 +43,7 @@ std::string describe_memory(const Plan& plan) {
                                  format_bytes(plan.weights_bytes()), format_bytes(plan.cache_bytes()),
                                  plan.cache_tokens(), format_bytes(plan.workspace_bytes()));
   if (plan.exchange_bytes() > 0) text += ", exchange " + format_bytes(plan.exchange_bytes());
+  if (plan.upkeep_bytes() > 0) text += ", expert counts and staging " + format_bytes(plan.upkeep_bytes());
   if (plan.footprint.graph_bytes > 0) text += ", graphs " + format_bytes(plan.footprint.graph_bytes);
   if (plan.driver_bytes > 0) text += ", driver " + format_bytes(plan.driver_bytes);
   text += ", in all " + format_bytes(plan.total_bytes());
@@ -71,7 +72,7 @@ std::string describe_context(const EngineOptions& options, const Plan& plan) {
 std::string describe_layout(const StepPlan& steps) {
   const Layout& layout = steps.layout();
   if (layout.ranks() == 1) return "1 rank";
-  const int experts = steps.exchange.rule.experts;
+  const int experts = steps.exchange.rule.experts + steps.experts.redundant;
   return fmt::format("{} ranks on {}: {} of {}{}", layout.ranks(), counted(layout.nodes, "node"),
                      counted(layout.groups, "attention group"), counted(layout.group_size, "rank"),
                      experts > 0 ? ", " + describe_experts(layout, experts) : "");

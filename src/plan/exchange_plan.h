@@ -13,7 +13,8 @@ struct ExchangePlan {
   int hidden = 0;
   int vocabulary = 0;
   RoutingRule rule;  // without experts in a dense model
-  int lanes = 1;     // 2 with dual-batch overlap; the second takes at most half of any step's rows
+  int redundant_experts = 0;
+  int lanes = 1;  // 2 with dual-batch overlap; the second takes at most half of any step's rows
 
   int group_rows = 0;  // in a step
   int logit_rows = 0;
@@ -26,6 +27,7 @@ struct ExchangePlan {
   double timeout_seconds = 0;
   bool checksums = true;  // see Turn
 
+  int slots_per_block() const { return layout.slots_per_block(rule.experts + redundant_experts); }
   int dispatch_rows(ExchangeMode mode) const {
     return mode == ExchangeMode::kLowLatency ? low_latency_rows : high_throughput_rows;
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/layout.h"
+#include "plan/expert_options.h"
 
 namespace baleen {
 
@@ -44,6 +45,8 @@ struct EngineOptions {
   bool dual_batch = false;
   int dual_batch_decode_rows = 32;  // a step is split if some group has this many rows
   int dual_batch_prefill_rows = 512;
+
+  ExpertOptions experts;
 };
 
 // The share of memory that holds on a GPU, and the flag that sets it.

@@ -11,6 +11,7 @@
 #include "checkpoint/config.h"
 #include "ops/backend.h"
 #include "plan/exchange_plan.h"
+#include "plan/expert_plan.h"
 #include "plan/options.h"
 #include "plan/share.h"
 
@@ -45,6 +46,7 @@ struct StepPlan {
   // With two lanes, a step is split if some group has this many rows.
   int dual_batch_decode_rows = 0;
   int dual_batch_prefill_rows = 0;
+  ExpertPlan experts;
 
   const Layout& layout() const { return exchange.layout; }
   bool fp8_activations() const { return activations == DType::kFp8; }
@@ -65,12 +67,14 @@ struct Footprint {
   WeightBytes weights;
   size_t workspace_bytes = 0;  // bounded by the step; all ranks take the most that any needs
   size_t exchange_bytes = 0;
+  size_t upkeep_bytes = 0;  // for counting experts' load and for moving them
   size_t graph_bytes = 0;
   std::vector<PoolPart> pool;
   size_t request_cache_bytes = 0;  // windows and state, which do not grow with the pool
   // In host memory, and so on the device only where that is the host.
   size_t staging_bytes = 0;        // steps on their way to the device, but for their page tables
   size_t exchange_host_bytes = 0;  // mostly for traffic between nodes
+  size_t upkeep_host_bytes = 0;
 
   void add_caches(const Share& share, const StepPlan& steps);
   size_t cache_bytes(int64_t tokens) const;
@@ -88,6 +92,7 @@ struct Plan {
   size_t driver_bytes = 0;
   int page_count = 0;
   int max_model_len = 0;
+  Placement placement;    // of the experts at start-up
   std::string shortfall;  // why it does not fit
 
   bool fits() const { return total_bytes() <= budget_bytes && cache_tokens() >= max_model_len; }
@@ -104,13 +109,16 @@ struct Plan {
   size_t exchange_bytes() const {
     return footprint.exchange_bytes + (on_host ? footprint.exchange_host_bytes : 0);
   }
+  size_t upkeep_bytes() const { return footprint.upkeep_bytes + (on_host ? footprint.upkeep_host_bytes : 0); }
   // What a rank allocates itself, which is exact, and that with the allowances.
   size_t allocated_bytes() const {
-    return weights_bytes() + cache_bytes() + workspace_bytes() + exchange_bytes();
+    return weights_bytes() + cache_bytes() + workspace_bytes() + exchange_bytes() + upkeep_bytes();
   }
   size_t total_bytes() const { return allocated_bytes() + footprint.graph_bytes + driver_bytes; }
   // Page-locked, beside a GPU.
-  size_t host_bytes() const { return on_host ? 0 : staging_bytes() + footprint.exchange_host_bytes; }
+  size_t host_bytes() const {
+    return on_host ? 0 : staging_bytes() + footprint.exchange_host_bytes + footprint.upkeep_host_bytes;
+  }
 };
 
 // What decides the KV pool's size: the user, what is left of a share of the device, or a CPU's default.

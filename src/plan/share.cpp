@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "ops/arena.h"
+#include "plan/expert_plan.h"
 
 namespace baleen {
 namespace {
@@ -29,7 +30,8 @@ std::string_view name_of(WeightKind kind) {
   return kNames[static_cast<size_t>(kind)];
 }
 
-std::vector<Share> Share::distinct(const SharedDescription& model, const Layout& layout) {
+std::vector<Share> Share::distinct(const SharedDescription& model, const Layout& layout,
+                                   int redundant_experts) {
   std::vector<const TensorSpec*> samples;  // of each way in which something is cut
   for (const TensorSpec& weight : model->weights) {
     const auto alike = [&](const TensorSpec* other) {
@@ -41,8 +43,8 @@ std::vector<Share> Share::distinct(const SharedDescription& model, const Layout&
   std::set<std::vector<int>> seen;
   std::vector<Share> shares;
   for (int rank = 0; rank < layout.ranks(); ++rank) {
-    const Share share(model, layout, rank);
-    std::vector<int> sizes = {share.experts().count};
+    const Share share(model, layout, rank, redundant_experts);
+    std::vector<int> sizes = {share.experts()};
     for (const TensorSpec* weight : samples) {
       const Range own = share.part(*weight, weight->cut.columns);
       sizes.insert(sizes.end(), {own.count, own.first % block_rows(*weight)});
@@ -63,8 +65,15 @@ Range Share::tokens() const {
   return fixed_part(vocabulary, layout_.vocabulary_part(vocabulary), layout_.member_of(rank_));
 }
 
-Range Share::experts() const {
-  return layout_.experts_of(rank_, config().moe ? config().moe->rule.experts : 0);
+int Share::experts() const {
+  return config().moe ? layout_.experts_of(rank_, config().moe->rule.experts + redundant_experts_).count : 0;
+}
+
+size_t Share::table_words() const {
+  if (!config().moe || layout_.ranks() == 1) return 0;
+  const int experts = config().moe->rule.experts;
+  return static_cast<size_t>(config().layers - config().dense_layers) *
+         TableLayout(experts, layout_.blocks(), layout_.slots_per_block(experts + redundant_experts_)).words;
 }
 
 Range Share::part(const TensorSpec& weight, bool columns) const {
@@ -107,7 +116,7 @@ std::vector<Product> Share::products(const TensorSpec& first) const {
 }
 
 MlpShape Share::mlps(const TensorSpec& down) const {
-  return {down.dtype, down.kind == WeightKind::kRoutedExperts ? experts().count : 1, rows(down).count,
+  return {down.dtype, down.kind == WeightKind::kRoutedExperts ? experts() : 1, rows(down).count,
           cols(down).count};
 }
 
@@ -120,7 +129,7 @@ LatentShape Share::latent(const TensorSpec& up) const {
 
 size_t Share::words(const TensorSpec& weight) const {
   const size_t rows =
-      weight.kind == WeightKind::kRoutedExperts ? experts().count : weight.elements() / weight.shape.back();
+      weight.kind == WeightKind::kRoutedExperts ? experts() : weight.elements() / weight.shape.back();
   return rows * cols(weight).count;
 }
 
@@ -163,11 +172,7 @@ WeightBytes Share::weight_bytes(const Sizing& sizing) const {
   other += packed_bytes(sizing, config().rotary.frequencies.size());
   if (const auto* compressed = std::get_if<CompressedConfig>(&config().attention))
     other += packed_bytes(sizing, compressed->rotary.frequencies.size());
-  if (config().moe && layout_.ranks() > 1) {
-    const int total = config().moe->rule.experts;
-    for (const size_t entries : {total, layout_.slots_per_block(total)})
-      other += (config().layers - config().dense_layers) * packed_bytes(sizing, entries);
-  }
+  other += packed_bytes(sizing, table_words());
   return bytes;
 }
 

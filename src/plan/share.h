@@ -50,11 +50,12 @@ struct Holding {
 // Its functions take weights of its own description, and not copies of them.
 class Share {
  public:
-  Share(SharedDescription model, const Layout& layout, int rank)
-      : model_(std::move(model)), layout_(layout), rank_(rank) {}
+  Share(SharedDescription model, const Layout& layout, int rank, int redundant_experts = 0)
+      : model_(std::move(model)), layout_(layout), rank_(rank), redundant_experts_(redundant_experts) {}
 
   // One for each way in which the ranks' shares are shaped, from rank 0 on.
-  static std::vector<Share> distinct(const SharedDescription& model, const Layout& layout);
+  static std::vector<Share> distinct(const SharedDescription& model, const Layout& layout,
+                                     int redundant_experts);
 
   const ModelDescription& model() const { return *model_; }
   const ModelConfig& config() const { return model_->config; }
@@ -63,7 +64,9 @@ class Share {
 
   Range heads(int total) const;
   Range tokens() const;  // rows of the embedding and the head; the last members may have none
-  Range experts() const;
+  int experts() const;   // in each layer
+  // Of the tables in a model's ExpertBank.
+  size_t table_words() const;
   int cache_width(const CacheSpec& cache) const { return cache.width * heads(cache.heads).count; }
 
   // Of a matrix, or of each expert's. Slices of an MLP's width differ by at most one slicing_unit, nothing is
@@ -89,6 +92,7 @@ class Share {
   SharedDescription model_;
   Layout layout_;
   int rank_;
+  int redundant_experts_;
 };
 
 }  // namespace baleen

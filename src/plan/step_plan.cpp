@@ -131,6 +131,8 @@ StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, con
           context);
 
   ExchangePlan exchange = plan_exchange(options, config, device, node);
+  const ExpertPlan experts = plan_experts(options.experts, config, exchange.layout);
+  exchange.redundant_experts = experts.redundant;
   const int rows = exchange.group_rows;
   exchange.logit_rows = std::min(rows, device.host_memory ? kHostLogitRows : kDeviceLogitRows);
   // A step on a CPU can honestly take minutes, so a lone rank there has a limit only if the user gives one.
@@ -162,6 +164,7 @@ StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, con
       .exchange = exchange,
       .dual_batch_decode_rows = options.dual_batch_decode_rows,
       .dual_batch_prefill_rows = options.dual_batch_prefill_rows,
+      .experts = experts,
   };
 }
 

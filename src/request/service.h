@@ -12,6 +12,8 @@
 
 namespace baleen {
 
+class ExpertService;  // request/experts.h
+
 // The engine cannot take the request now, though there is nothing wrong with it.
 class Unavailable : public Error {
  public:
@@ -85,6 +87,8 @@ class Service {
   virtual void cancel(RequestId id) = 0;
   // Requests submitted after this reuse nothing that was computed before it.
   virtual void flush_prefix_cache() = 0;
+  // Null unless experts' load is counted, for the recorder or for rebalancing.
+  virtual ExpertService* experts() { return nullptr; }
 };
 
 // Throws BadRequest, naming the field as the OpenAI API does, if a value is out of range or the request does

@@ -228,21 +228,55 @@ void Runner::enqueue_samples(const MicroBatch& batch, const StepBuffer::Arrays& 
   }
 }
 
-std::vector<std::vector<ExpertId>> Runner::read_picks(const StepShape& shape, const StepInput& input) {
-  LaneRows rows = rows_on_device(shape, input);
-  for (int lane = 0; lane < kMaxLanes; ++lane) {
-    const Range own = plan_.layout().own_rows(model_.share().rank(), rows[lane]);
-    rows[lane] = std::clamp(input.lanes[lane].rows() - own.first, 0, own.count);
+Range Runner::own_rows(const StepShape& shape, const StepInput& input, int lane) const {
+  const Range own = plan_.layout().own_rows(model_.share().rank(), rows_on_device(shape, input)[lane]);
+  return {own.first, std::clamp(input.lanes[lane].rows() - own.first, 0, own.count)};
+}
+
+std::vector<TallyArgs> Runner::picks_on_device(const StepShape& shape, const StepInput& input) const {
+  const Range layers = plan_.experts.layers;
+  std::vector<TallyArgs> lanes;
+  for (int lane = 0; lane < shape.lanes() && layers.count > 0; ++lane) {
+    const Picks first = model_.picks(workspace_->activations[lane], layers.first);
+    const Picks last = model_.picks(workspace_->activations[lane], layers.end() - 1);
+    lanes.push_back(
+        {.layers = layers.count,
+         .rows = own_rows(shape, input, lane).count,
+         .picks_per_row = first.per_row,
+         .picks = first.ids,
+         .picks_stride = static_cast<size_t>(last.ids - first.ids) / std::max(layers.count - 1, 1),
+         .rank = model_.share().rank(),
+         .step = exchange_ ? exchange_->step() : nullptr});
   }
-  std::vector<std::vector<ExpertId>> layers;
-  for (int layer = 0; layer < std::ssize(caches_); ++layer) {
-    const size_t per_row = model_.picks(workspace_->activations[0], layer).per_row;
-    if (per_row == 0) continue;
-    ExpertId* out = layers.emplace_back((rows[0] + rows[1]) * per_row).data();
-    for (int lane = 0; lane < shape.lanes(); out += rows[lane++] * per_row) {
-      if (rows[lane] == 0) continue;
-      stream_->download(out, model_.picks(workspace_->activations[lane], layer).ids,
-                        rows[lane] * per_row * sizeof(ExpertId));
+  return lanes;
+}
+
+std::vector<TokenId> Runner::read_tokens(const StepShape& shape, const StepInput& input) {
+  std::vector<TokenId> latest(plan_.max_running);
+  stream_->download(latest.data(), workspace_->latest_tokens, latest.size() * sizeof(TokenId));
+  stream_->synchronize();
+  std::vector<TokenId> tokens;
+  for (int lane = 0; lane < shape.lanes(); ++lane) {
+    const Range own = own_rows(shape, input, lane);
+    for (int row = own.first; row < own.end(); ++row) {
+      const TokenId token = input.lanes[lane].tokens[row];
+      tokens.push_back(token < 0 ? latest[~token] : token);
+    }
+  }
+  return tokens;
+}
+
+std::vector<std::vector<ExpertId>> Runner::read_picks(const StepShape& shape, const StepInput& input) {
+  const std::vector<TallyArgs> lanes = picks_on_device(shape, input);
+  size_t total = 0;
+  for (const TallyArgs& lane : lanes) total += static_cast<size_t>(lane.rows) * lane.picks_per_row;
+  std::vector layers(plan_.experts.layers.count, std::vector<ExpertId>(total));
+  for (size_t layer = 0; layer < layers.size(); ++layer) {
+    ExpertId* out = layers[layer].data();
+    for (const TallyArgs& lane : lanes) {
+      const size_t count = static_cast<size_t>(lane.rows) * lane.picks_per_row;
+      if (count > 0) stream_->download(out, lane.picks + layer * lane.picks_stride, count * sizeof(ExpertId));
+      out += count;
     }
   }
   stream_->synchronize();

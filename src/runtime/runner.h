@@ -9,6 +9,7 @@
 
 #include "exchange/exchange.h"
 #include "model/model.h"
+#include "ops/upkeep.h"
 #include "plan/plan.h"
 #include "runtime/step_buffer.h"
 
@@ -53,6 +54,12 @@ class Runner {
   // Two steps may be unfinished at once, counting this one. An observer waits for the stream at every layer.
   LaunchedStep launch(const StepShape& shape, const StepInput& input, const LayerObserver& observer = {});
 
+  // For work between steps.
+  Stream& stream() const { return *stream_; }
+  // For each lane of the step launched last, where the picks of the rank's own rows are, padding left out.
+  std::vector<TallyArgs> picks_on_device(const StepShape& shape, const StepInput& input) const;
+  // The tokens of those rows, for a step that is yet to be launched. It waits for the stream.
+  std::vector<TokenId> read_tokens(const StepShape& shape, const StepInput& input);
   // Each MoE layer's picks for the rank's own rows in the step launched last.
   std::vector<std::vector<ExpertId>> read_picks(const StepShape& shape, const StepInput& input);
 
@@ -90,6 +97,7 @@ class Runner {
     std::array<Staging, Plan::kStagedSteps> staging;
   };
 
+  Range own_rows(const StepShape& shape, const StepInput& input, int lane) const;
   void count_history(const History& history);
   void upload(const Staging& staging, const StepShape& shape, const StepInput& input);
   void enqueue_pass(const StepShape& shape, const StepInput& input, const LayerObserver& observer = {});

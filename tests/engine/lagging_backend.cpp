@@ -7,6 +7,7 @@
 
 #include "ops/exchange.h"
 #include "ops/forwarding_backend.h"
+#include "ops/upkeep.h"
 
 namespace baleen::test {
 namespace {
@@ -38,6 +39,9 @@ class LaggingStream final : public Stream {
   }
   void sample(const SampleArgs& args) override { defer(&Stream::sample, args); }
   void exchange(const ExchangeOp& op) override { defer(&Stream::exchange, op); }
+  void tally(const TallyArgs& args) override { defer(&Stream::tally, args); }
+  void digest(const DigestArgs& args) override { defer(&Stream::digest, args); }
+  void copy(void* to, const void* from, size_t bytes) override { defer(&Stream::copy, to, from, bytes); }
   void upload(void* device, const void* host, size_t bytes) override {
     defer(&Stream::upload, device, host, bytes);
   }

@@ -214,8 +214,8 @@ void MoeRanks::enqueue(ClusterRank& rank, const Batch& batch, ExchangeMode mode)
   for (int layer = 0; layer < kLayers; ++layer) {
     const auto picks_of = [&](const Half& half) {
       const int first = half.own.first * setup.rule.picks;
-      return OwnPicks{half.own.count, memory.picks[layer] + first, memory.weights + first,
-                      memory.tables.placement};
+      return OwnPicks{
+          half.own.count, memory.picks[layer] + first, memory.weights + first, {memory.tables.placement}};
     };
     const Matrix& out = layer + 1 < kLayers ? memory.state.values : memory.shared;
     for (Half& half : halves) {

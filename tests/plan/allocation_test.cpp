@@ -130,6 +130,15 @@ TEST_P(Allocation, OfEachKindOfExchange) {
       config, {.layout = {.groups = 2, .expert_slices = 2}, .exchange_mode = ExchangeMode::kHighThroughput});
 }
 
+TEST_P(Allocation, OfRedundantExpertsTheirStagingAndTheRecorder) {
+  const ModelConfig config = quantized(uneven_, Scheme::kMxfp4);
+  expect_as_planned(config, {.experts = {.recorder = RecorderMode::kStat}});
+  expect_as_planned(
+      config,
+      {.layout = {.groups = 8, .expert_slices = 4},
+       .experts = {.redundant = 4, .rebalancing = RebalanceOptions{}, .recorder = RecorderMode::kPerPass}});
+}
+
 TEST_P(Allocation, BeyondThePlanStopsTheStart) {
   const auto weights = make_dummy_weights(uneven_, 1);
   const Plan sound = make_plan(backend(), uneven_, *weights, {.max_num_seqs = 2, .kv_cache_tokens = 64});

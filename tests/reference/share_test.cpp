@@ -76,7 +76,8 @@ void expect_shares(std::string_view model, std::string_view overrides, const Lay
   const auto description = std::make_shared<ModelDescription>(describe_model(config, *files));
   for (int rank = 0; rank < layout.ranks(); ++rank) {
     const CountingStore store(*files);
-    load_model(*backend, store, Share(description, steps.layout(), rank), steps);
+    load_model(*backend, store, Share(description, steps.layout(), rank), steps,
+               first_placement({}, steps.experts));
     for (const TensorSpec& tensor : tensor_table(config)) {
       const auto whole = static_cast<double>(stored_bytes(tensor.dtype, tensor.elements()));
       ASSERT_EQ(store.bytes(tensor.name), whole * share_of(tensor.name, config, layout, rank))
@@ -111,10 +112,12 @@ class MisplacingBackend final : public ForwardingBackend {
         : ForwardingStream(backend.inner_->make_stream()), backend_(backend) {}
 
     void upload(void* to, const void* from, size_t bytes) override {
-      const bool table = std::ranges::equal(std::span(static_cast<const std::byte*>(from), bytes),
-                                            std::as_bytes(std::span(backend_.right_)));
-      inner_->upload(to, table && !std::exchange(backend_.planted_, true) ? backend_.wrong_.data() : from,
-                     bytes);
+      const std::span all(static_cast<const std::byte*>(from), bytes);
+      const auto table = std::ranges::find_end(all, std::as_bytes(std::span(backend_.right_)));
+      inner_->upload(to, from, bytes);
+      if (table.empty() || std::exchange(backend_.planted_, true)) return;
+      inner_->upload(static_cast<std::byte*>(to) + (table.begin() - all.begin()), backend_.wrong_.data(),
+                     table.size());
     }
 
    private:

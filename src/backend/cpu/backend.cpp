@@ -5,6 +5,7 @@
 #include "backend/cpu/memory.h"
 #include "backend/cpu/operations.h"
 #include "backend/cpu/weights.h"
+#include "backend/host/upkeep.h"
 #include "core/error.h"
 #include "ops/passed_event.h"
 
@@ -31,6 +32,8 @@ class CpuStream final : public Stream {
   }
   void sample(const SampleArgs& args) override { cpu::sample(context_, args); }
   void exchange(const ExchangeOp& op) override { cpu::exchange(context_, op); }
+  void tally(const TallyArgs& args) override { host::tally(args); }
+  void digest(const DigestArgs& args) override { host::digest(args); }
 
   void upload(void* device, const void* host, size_t bytes) override {
     if (bytes > 0) std::memcpy(device, host, bytes);
@@ -38,6 +41,7 @@ class CpuStream final : public Stream {
   void download(void* host, const void* device, size_t bytes) override {
     if (bytes > 0) std::memcpy(host, device, bytes);
   }
+  void copy(void* to, const void* from, size_t bytes) override { upload(to, from, bytes); }
   void fill(void* device, std::byte value, size_t bytes) override {
     if (bytes > 0) std::memset(device, static_cast<int>(value), bytes);
   }

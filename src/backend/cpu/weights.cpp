@@ -218,6 +218,11 @@ size_t packed_bytes(const MlpShape& shape) {
   return shape.count * (packed_bytes(gate_up_shape(shape)) + packed_bytes(down_shape(shape)));
 }
 
+std::vector<std::span<std::byte>> MlpWeights::parts_of(int index) const {
+  const size_t bytes = packed_bytes(shape) / shape.count;
+  return {{memory.get() + index * bytes, bytes}};
+}
+
 size_t packed_bytes(const LatentShape& shape) {
   return packed_bytes(shape.up_projection()) + packed_bytes(absorbing_shape(shape));
 }

@@ -22,6 +22,8 @@ struct MlpWeights : PackedMlps {
   };
   Buffer memory;
   std::vector<One> each;
+
+  std::vector<std::span<std::byte>> parts_of(int index) const override;
 };
 
 struct LatentWeights : PackedLatent {

@@ -8,6 +8,7 @@
 #include "backend/cuda/products/linear.h"
 #include "backend/cuda/products/mlp.h"
 #include "backend/cuda/rows/rows.h"
+#include "backend/cuda/rows/upkeep.h"
 #include "backend/cuda/runtime/device.h"
 #include "backend/cuda/sampling/sampling.h"
 #include "core/error.h"
@@ -64,6 +65,8 @@ class CudaStream final : public Stream {
   }
   void sample(const SampleArgs& args) override { run(cuda::sample, args, args.logits); }
   void exchange(const ExchangeOp& op) override { cuda::exchange(queue(), op); }
+  void tally(const TallyArgs& args) override { cuda::tally(queue(), args); }
+  void digest(const DigestArgs& args) override { cuda::digest(queue(), args); }
 
   void upload(void* device, const void* host, size_t bytes) override {
     if (bytes == 0) return;
@@ -74,6 +77,11 @@ class CudaStream final : public Stream {
     if (bytes == 0) return;
     make_way_for(host);
     check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, handle()), "copying from the GPU");
+  }
+  // Not a kernel of ours, because the next kernel may read weights before such a one has ended.
+  void copy(void* to, const void* from, size_t bytes) override {
+    if (bytes == 0) return;
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, handle()), "copying GPU memory");
   }
   void fill(void* device, std::byte value, size_t bytes) override {
     if (bytes == 0) return;

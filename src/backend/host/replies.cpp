@@ -155,10 +155,10 @@ bool claim(const Clerk& clerk, const SettleArgs& args, int node, const std::byte
   if (seal.origin != gateway || seal.row >= args.routing.rows) return clerk.blame(kMisrouted, gateway);
 
   const auto expert = static_cast<int>(args.routing.picks[seal.row * port.picks + pick]);
-  if (expert < 0 || port.layout.node_of(
-                        port.holder(static_cast<int>(args.routing.placement[expert]), seal.slice)) != node) {
+  if (expert < 0) return clerk.blame(kMisrouted, gateway, expert);
+  const int slot = args.routing.placement.slot(expert, step_of(clerk.stamp), clerk.rank, seal.row);
+  if (port.layout.node_of(port.holder(slot, seal.slice)) != node)
     return clerk.blame(kMisrouted, gateway, expert);
-  }
   const Claim earlier =
       std::exchange(port.claims[port.place(seal.row, seal.slice, pick)], {clerk.stamp, record});
   return earlier.stamp != clerk.stamp || clerk.blame(kDoubled, gateway, expert);

@@ -97,7 +97,7 @@ Route route_of(const Clerk& clerk, const ExpertPort& port, const Routing& routin
   for (int p = 0, at = row * port.picks; p < port.picks; ++p, ++at) {
     if (routing.picks[at] == ExpertId::kNone) continue;
     const auto expert = static_cast<int>(routing.picks[at]);
-    const auto slot = static_cast<int>(routing.placement[expert]);
+    const int slot = routing.placement.slot(expert, step_of(clerk.stamp), clerk.rank, row);
     if (!is_slot(port, slot)) {
       clerk.blame(kMisrouted, clerk.rank, expert);
       continue;

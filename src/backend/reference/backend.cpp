@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <new>
 
+#include "backend/host/upkeep.h"
 #include "backend/reference/operations.h"
 #include "backend/reference/reference.h"
 #include "core/error.h"
@@ -23,11 +24,14 @@ struct ReferenceStream final : Stream {
   void grouped_attention(const GroupedAttentionArgs& args) override { reference::grouped_attention(args); }
   void sample(const SampleArgs& args) override { reference::sample(args); }
   void exchange(const ExchangeOp& op) override { reference::exchange(op); }
+  void tally(const TallyArgs& args) override { host::tally(args); }
+  void digest(const DigestArgs& args) override { host::digest(args); }
 
   void upload(void* device, const void* host, size_t bytes) override {
     std::copy_n(static_cast<const std::byte*>(host), bytes, static_cast<std::byte*>(device));
   }
   void download(void* host, const void* device, size_t bytes) override { upload(host, device, bytes); }
+  void copy(void* to, const void* from, size_t bytes) override { upload(to, from, bytes); }
   void fill(void* device, std::byte value, size_t bytes) override {
     std::fill_n(static_cast<std::byte*>(device), bytes, value);
   }

@@ -22,6 +22,11 @@ struct Mlp {
 
 struct Mlps : PackedMlps {
   std::vector<std::unique_ptr<Mlp>> each;
+
+  std::vector<std::span<std::byte>> parts_of(int index) const override {
+    const auto bytes = [](Weight& weight) { return std::as_writable_bytes(std::span(weight.values)); };
+    return {bytes(each[index]->gate), bytes(each[index]->up), bytes(each[index]->down)};
+  }
 };
 
 struct Latent : PackedLatent {

@@ -30,8 +30,11 @@ class SharedStream final : public Stream {
   void latent_attention(const LatentAttentionArgs& args) override { turn()->latent_attention(args); }
   void grouped_attention(const GroupedAttentionArgs& args) override { turn()->grouped_attention(args); }
   void sample(const SampleArgs& args) override { turn()->sample(args); }
+  void tally(const TallyArgs& args) override { turn()->tally(args); }
+  void digest(const DigestArgs& args) override { turn()->digest(args); }
   void upload(void* to, const void* from, size_t bytes) override { turn()->upload(to, from, bytes); }
   void download(void* to, const void* from, size_t bytes) override { turn()->download(to, from, bytes); }
+  void copy(void* to, const void* from, size_t bytes) override { turn()->copy(to, from, bytes); }
   void fill(void* to, std::byte value, size_t bytes) override { turn()->fill(to, value, bytes); }
   std::unique_ptr<Event> record() override { return turn()->record(); }
 

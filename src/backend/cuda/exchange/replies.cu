@@ -196,8 +196,8 @@ __global__ void __launch_bounds__(kClaimThreads) claim_replies(const __grid_cons
       return now.report(kDamaged, box.writer);
     if (seal.origin != box.writer || seal.row >= routing.rows) return now.report(kMisrouted, box.writer);
     const int expert = static_cast<int>(routing.picks[seal.row * port.picks + pick]);
-    if (expert < 0 || port.layout.node_of(
-                          port.holder(static_cast<int>(routing.placement[expert]), seal.slice)) != blockIdx.y)
+    if (expert < 0 ||
+        port.layout.node_of(port.holder(now.slot_of(routing, seal.row, expert), seal.slice)) != blockIdx.y)
       return now.report(kMisrouted, box.writer, expert);
 
     Claim& claim = port.claims[port.place(seal.row, seal.slice, pick)];
@@ -224,7 +224,7 @@ __global__ void __launch_bounds__(kRowThreads) settle_rows(const __grid_constant
   if (now.faulted()) return;
   uint64_t balance = 0;
   if (threadIdx.x < kWarp) {
-    picks.set(port, expert, expert >= 0 ? static_cast<int>(routing.placement[expert]) : -1, weight);
+    picks.set(port, expert, now.slot_of(routing, row, expert), weight);
     int found = find_replies(now, port, picks, now.rank(), row, terms,
                              [&](int term, const Seal& seal) { balance += owed_by(seal, term); });
     if (threadIdx.x == 0) {

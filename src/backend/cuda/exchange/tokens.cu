@@ -83,7 +83,7 @@ __device__ void book_row(const Now& now, const DispatchArgs& args, int record_by
   const int at = row * port.picks + lane;
   const int expert = lane < port.picks ? static_cast<int>(args.routing.picks[at]) : -1;
   const float weight = lane < port.picks ? args.routing.weights[at] : 0.0F;
-  const int slot = expert >= 0 ? static_cast<int>(args.routing.placement[expert]) : -1;
+  const int slot = now.slot_of(args.routing, row, expert);
   if (lane < kMaxPicks) {
     auto& route = reinterpret_cast<Route&>(departure.route);
     route.experts[lane] = static_cast<int16_t>(expert);

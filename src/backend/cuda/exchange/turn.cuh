@@ -29,6 +29,10 @@ class Now {
 
   __device__ uint64_t stamp() const { return stamp_; }
   __device__ int rank() const { return turn_.rank; }
+  // Where this rank sends a pick of one of its rows; -1 for padding.
+  __device__ int slot_of(const Routing& routing, int row, int expert) const {
+    return expert < 0 ? -1 : routing.placement.slot(expert, step_of(stamp_), turn_.rank, row);
+  }
   __device__ bool checksums() const { return turn_.checksums; }
 
   // The rank's fault when this thread began, or zero.

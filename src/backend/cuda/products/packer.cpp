@@ -119,6 +119,19 @@ Buffer make_storage(DeviceMemory& memory, Queue& queue, TiledWeights& weights) {
 
 }  // namespace
 
+std::vector<std::span<std::byte>> DeviceMlps::parts_of(int index) const {
+  std::vector<std::span<std::byte>> parts;
+  for (const auto& [weights, storage] :
+       {std::pair(gate_up, gate_up_storage.get()), {down, down_storage.get()}}) {
+    const size_t tiles = tile_bytes(weights) / weights.count;
+    parts.emplace_back(storage + index * tiles, tiles);
+    if (!weights.shape.scaled() || has_nibbles(weights.shape.dtype)) continue;
+    const size_t scales = weights.halves() * weights.shape.scale_count() * sizeof(float);
+    parts.emplace_back(storage + tile_bytes(weights) + index * scales, scales);
+  }
+  return parts;
+}
+
 class Packer::Workers {
  public:
   explicit Workers(DeviceMemory& memory) : memory_(memory), queue_(memory.gpu()) {}

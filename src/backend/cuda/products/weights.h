@@ -99,6 +99,8 @@ struct DeviceMlps : PackedMlps {
   TiledWeights down;
   Buffer gate_up_storage;
   Buffer down_storage;
+
+  std::vector<std::span<std::byte>> parts_of(int index) const override;
 };
 
 }  // namespace baleen::cuda

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backend/cuda/runtime/queue.h"
+#include "ops/upkeep.h"
+
+namespace baleen::cuda {
+
+void tally(Queue& queue, const TallyArgs& args);
+void digest(Queue& queue, const DigestArgs& args);
+
+}  // namespace baleen::cuda
