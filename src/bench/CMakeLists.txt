@@ -1,7 +1,7 @@
 find_package(nlohmann_json REQUIRED)
 baleen_library(bench
-  SOURCES bound.cpp model_bench.cpp overlap_bench.cpp overlap_report.cpp report.cpp trial.cpp verify.cpp
-          verify_report.cpp
+  SOURCES bound.cpp decoding.cpp model_bench.cpp overlap_bench.cpp overlap_report.cpp rebalance_bench.cpp
+          rebalance_report.cpp report.cpp trial.cpp verify.cpp verify_report.cpp
   PUBLIC baleen_engine
   PRIVATE nlohmann_json::nlohmann_json)
 

@@ -1,9 +1,8 @@
 #include "bench/overlap_bench.h"
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
 
+#include "bench/decoding.h"
 #include "bench/timing.h"
 #include "request/complete.h"
 
@@ -11,9 +10,6 @@ namespace baleen {
 namespace {
 
 using Clock = Update::Clock;
-
-// For steps that were launched before a change to drain.
-constexpr int kSettlingSteps = 3;
 
 struct Measurement {
   double seconds = 0;
@@ -32,85 +28,19 @@ double expert_bytes(const Engine& engine) {
   return static_cast<double>(traffic.dispatch_bytes + traffic.relay_bytes);
 }
 
-// The longest answers that leave the whole batch room in the pool.
-int longest_answer(const Plan& plan, const OverlapBenchOptions& options) {
-  const int64_t tokens = int64_t{plan.page_count / options.batch} * plan.steps.page_size;
-  return static_cast<int>(std::min<int64_t>(tokens, plan.max_model_len)) - options.prompt_tokens;
+Measurement time_decoding(Engine& engine, Decoding& batch, int steps) {
+  batch.await_steps(kSettlingSteps);
+  const StepCounts before = engine.stats().step_kinds;
+  const double bytes = expert_bytes(engine);
+  const size_t first = batch.await_steps(0);
+  const size_t last = batch.await_steps(steps);
+  Measurement measured{.bytes = expert_bytes(engine) - bytes, .steps = steps_since(before, engine)};
+  int64_t launched = 0;
+  for (const auto& [kind, count] : measured.steps) launched += count;
+  measured.bytes /= static_cast<double>(std::max<int64_t>(launched, 1));
+  measured.seconds = median(batch.step_seconds(first, last));
+  return measured;
 }
-
-// A full batch in every group, which decodes until it is ended.
-class Decoding {
- public:
-  Decoding(Engine& engine, std::vector<Request> requests) : engine_(engine) {
-    std::vector<Submission> submissions;
-    for (Request& request : requests) {
-      submissions.push_back({std::move(request), [state = state_, clock = submissions.empty(),
-                                                  started = false](Update&& update) mutable {
-                               const std::scoped_lock lock(state->mutex);
-                               if (!update.tokens.empty() && !std::exchange(started, true)) ++state->started;
-                               if (clock)
-                                 state->ticks.insert(state->ticks.end(), update.tokens.size(), update.time);
-                               if (update.finish) ++state->finished;
-                               if (clock || update.finish) state->changed.notify_all();
-                             }});
-    }
-    ids_ = engine.submit(std::move(submissions));
-    await([&] { return state_->started == ids_.size(); });
-  }
-
-  Measurement time(int steps) {
-    await_steps(kSettlingSteps);
-    const StepCounts before = engine_.stats().step_kinds;
-    const double bytes = expert_bytes(engine_);
-    const size_t first = await_steps(0);
-    const size_t last = await_steps(steps);
-    Measurement measured{.bytes = expert_bytes(engine_) - bytes, .steps = steps_since(before, engine_)};
-    int64_t launched = 0;
-    for (const auto& [kind, count] : measured.steps) launched += count;
-    measured.bytes /= static_cast<double>(std::max<int64_t>(launched, 1));
-    const std::scoped_lock lock(state_->mutex);
-    require(state_->finished == 0, "the batch ran out of room; give a larger KV pool or --max-model-len");
-    measured.seconds = median_interval(std::span(state_->ticks).subspan(first - 1, last - first + 1));
-    return measured;
-  }
-
-  void end() {
-    for (const RequestId id : ids_) engine_.cancel(id);
-    await([&] { return state_->finished == ids_.size(); });
-  }
-
- private:
-  struct State {
-    std::mutex mutex;
-    std::condition_variable changed;
-    size_t started = 0;
-    size_t finished = 0;
-    std::vector<Clock::time_point> ticks;  // one for each step, from the first request
-  };
-
-  size_t await_steps(int more) {
-    const size_t goal = await([] { return true; }) + more;
-    return await([&] { return state_->ticks.size() >= goal; });
-  }
-
-  // Returns the number of steps so far. The engine's watchdog is the deadline.
-  size_t await(const std::function<bool()>& done) {
-    for (;;) {
-      if (const auto failure = engine_.stats().failure) fail("the engine failed: {}", *failure);
-      std::unique_lock lock(state_->mutex);
-      const auto over = [&] { return done() || state_->finished == ids_.size(); };
-      if (!state_->changed.wait_for(lock, std::chrono::milliseconds(100), over)) continue;
-      if (done()) return state_->ticks.size();
-      lock.unlock();
-      fail("{}", engine_.stats().failure.value_or(
-                     "the batch ran out of room; give a larger KV pool or --max-model-len"));
-    }
-  }
-
-  Engine& engine_;
-  std::shared_ptr<State> state_ = std::make_shared<State>();
-  std::vector<RequestId> ids_;
-};
 
 class Bench {
  public:
@@ -122,9 +52,10 @@ class Bench {
     OverlapCase result{.phase = "decode", .tokens = options_.batch};
     for (const bool split : {false, true}) {
       engine_.restrict_steps({.split = split});
-      Decoding batch(engine_, requests(options_.batch, options_.prompt_tokens,
-                                       longest_answer(engine_.plan(), options_)));
-      time_each_link(split, [&] { return batch.time(options_.decode_steps); }, result);
+      Decoding batch(engine_,
+                     requests(options_.batch, options_.prompt_tokens,
+                              longest_answer(engine_.plan(), options_.batch, options_.prompt_tokens)));
+      time_each_link(split, [&] { return time_decoding(engine_, batch, options_.decode_steps); }, result);
       batch.end();
     }
     return result;
@@ -230,7 +161,7 @@ void check_overlap_bench(const Plan& plan, const OverlapBenchOptions& options) {
       ceil_div(int64_t{options.batch} * options.prompt_tokens, rows - options.batch + 1);
   const int64_t needed = head_start + int64_t{3} * (options.decode_steps + 2 * kSettlingSteps);
   require(
-      longest_answer(plan, options) >= needed,
+      longest_answer(plan, options.batch, options.prompt_tokens) >= needed,
       "the benchmark needs room for {} requests of {} tokens, and has a context of {} and a KV pool of {}",
       options.batch, options.prompt_tokens + needed, plan.max_model_len, plan.cache_tokens());
 }

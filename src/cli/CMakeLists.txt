@@ -7,7 +7,7 @@ baleen_library(cli
     argument.cpp backends.cpp bench.cpp bench_flags.cpp bench_overlap.cpp chat.cpp commands.cpp config_file.cpp
     flag_reference.cpp flags.cpp help.cpp json_argument.cpp loading.cpp meeting.cpp model_flags.cpp
     parse_settings.cpp peer_flags.cpp plan.cpp plan_flags.cpp plan_report.cpp rank_flags.cpp
-    resolve_ranks.cpp serve.cpp verify.cpp
+    bench_rebalance.cpp expert_flags.cpp pretended_nodes.cpp resolve_ranks.cpp serve.cpp verify.cpp
     balance.cpp balance_flags.cpp balance_report.cpp balance_svg.cpp
     chat/conversation.cpp chat/local_responder.cpp chat/remote_responder.cpp chat/terminal.cpp
   PUBLIC baleen_bench baleen_engine baleen_placement baleen_server baleen_text

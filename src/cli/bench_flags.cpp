@@ -122,4 +122,20 @@ FlagGroup overlap_bench_flags() {
           }};
 }
 
+FlagGroup rebalance_bench_flags() {
+  return {"Rebalance benchmark",
+          {
+              {"--batch-size", "N", "Requests decoding in each group (default 32)",
+               [](auto& a, auto& s) { s.rebalance.batch = a.integer(1, 1 << 16); }},
+              {"--prompt-tokens", "N", "Each prompt's length before decoding (default 16)",
+               [](auto& a, auto& s) { s.rebalance.prompt_tokens = a.integer(1); }},
+              {"--decode-steps", "N",
+               "Steps in each turn with or without the recorder (default 100, or 8 on the CPU)",
+               [](auto& a, auto& s) { s.rebalance.decode_steps = a.integer(2, 1 << 20); }},
+              {"--repeats", "N", "Pairs of such turns (default 10; 0 skips the recorder)",
+               [](auto& a, auto& s) { s.rebalance.repeats = a.integer(0, 1000); }},
+              json_flag(),
+          }};
+}
+
 }  // namespace baleen

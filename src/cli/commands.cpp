@@ -22,7 +22,7 @@ std::vector<FlagGroup> with_model_flags(std::vector<FlagGroup> groups) {
 
 std::string overview(const std::vector<Command>& commands) {
   std::string text = "Usage: baleen COMMAND [MODEL] [FLAGS]\n\n";
-  for (const Command& command : commands) text += fmt::format("  {:<16}{}\n", command.name, command.summary);
+  for (const Command& command : commands) text += fmt::format("  {:<17}{}\n", command.name, command.summary);
   return text +
          "\n`baleen COMMAND --help` lists a command's flags, and `baleen --flags` all of them as Markdown.\n"
          "`baleen --version` prints the version.\n";
@@ -94,6 +94,8 @@ std::vector<Command> all_commands() {
        false},
       {"bench overlap", "Time dual-batch overlap between nodes that a slow link joins",
        with_model_flags({overlap_bench_flags()}), run_bench_overlap},
+      {"bench rebalance", "Time decoding while experts' load is recorded, and while every expert moves",
+       with_model_flags({rebalance_bench_flags()}), run_bench_rebalance},
   };
 }
 
@@ -120,9 +122,10 @@ int run_program(std::span<const std::string> words, std::span<const std::string>
     fmt::print("{}", overview(commands));
     return 0;
   }
-  const std::string hint = words[0] == "bench"
-                               ? "; did you mean bench model, bench exchange, bench experts or bench overlap?"
-                               : suggestion(words[0], names);
+  const std::string hint =
+      words[0] == "bench"
+          ? "; did you mean bench model, bench exchange, bench experts, bench overlap or bench rebalance?"
+          : suggestion(words[0], names);
   return report(kMisused, fmt::format("unknown command {:.80?}{}\n{}", words[0], hint, overview(commands)));
 }
 

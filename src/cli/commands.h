@@ -22,6 +22,7 @@ void run_bench_model(Settings settings, const Log& log);
 void run_bench_exchange(Settings settings, const Log& log);
 void run_bench_experts(Settings settings, const Log& log);
 void run_bench_overlap(Settings settings, const Log& log);
+void run_bench_rebalance(Settings settings, const Log& log);
 
 template <class Result>
 void print_report(const Result& result, const Settings& settings) {

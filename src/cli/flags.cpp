@@ -16,6 +16,13 @@ void note_no_effect(const Argument& argument, Settings& settings, std::string_vi
   settings.notes.push_back(fmt::format("{} has no effect here: {}", argument.name, why));
 }
 
+void pass_over(std::initializer_list<std::optional<Argument>> flags, Settings& settings,
+               std::string_view why) {
+  for (const std::optional<Argument>& flag : flags) {
+    if (flag) note_no_effect(*flag, settings, why);
+  }
+}
+
 Flag no_effect(std::string_view names, std::string_view value, std::string_view why) {
   return {names, value, why, [why](const Argument& a, Settings& s) { note_no_effect(a, s, why); },
           Flag::Status::kNoEffect};

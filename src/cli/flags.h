@@ -46,11 +46,14 @@ FlagGroup model_bench_flags();
 FlagGroup exchange_bench_flags();
 FlagGroup experts_bench_flags();
 FlagGroup overlap_bench_flags();
+FlagGroup rebalance_bench_flags();
 FlagGroup text_flags();
-// For any command that loads a model: the checkpoint, the engine, the ranks, and the peers' other flags.
+// For any command that loads a model: the checkpoint, the engine, the ranks, the experts, and the peers'
+// other flags.
 std::vector<FlagGroup> model_flags();
 FlagGroup layout_flags();
 FlagGroup node_flags();
+FlagGroup expert_flags();
 FlagGroup peer_flags();
 
 // Those that more than one group has.
@@ -63,5 +66,9 @@ Flag no_effect(std::string_view names, std::string_view value, std::string_view 
 Flag refused(std::string_view names, std::string_view value, std::string_view why,
              std::string_view harmless = {});
 void note_no_effect(const Argument& argument, Settings& settings, std::string_view why);
+// The same for those of them that were given. Their values are not read, so that a line for many ranks can be
+// cut down to one by its sizes alone.
+void pass_over(std::initializer_list<std::optional<Argument>> flags, Settings& settings,
+               std::string_view why);
 
 }  // namespace baleen

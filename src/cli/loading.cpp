@@ -160,6 +160,8 @@ void log_plan(const ModelOptions& options, const ModelConfig& config, const Devi
     log.info("Exchange: {}{}", describe_exchange(options.engine, steps),
              options.exchange_choice.empty() ? "" : fmt::format(" ({})", options.exchange_choice));
   }
+  if (const std::string experts = describe_experts(options.engine.experts, steps.experts); !experts.empty())
+    log.info("Experts: {}", experts);
   log.info("Memory: {}", describe_memory(plan));
   log.info("Limits{}: {}, {} requests and {} tokens in a step, {}", many ? " of each group" : "",
            describe_context(options.engine, plan), steps.max_running, steps.limits.rows,
@@ -238,6 +240,7 @@ ServedModel served_model(const PreparedModel& model, Service& service) {
   const SamplingDefaults& suggested = model.config.sampling;
   const SamplingParams neutral;
   const ExchangePlan& exchange = model.plan.steps.exchange;
+  const ExpertPlan& experts = model.plan.steps.experts;
   return {
       .service = service,
       .names = {model.name},
@@ -254,7 +257,12 @@ ServedModel served_model(const PreparedModel& model, Service& service) {
       .seed = model.seed,
       .layout = exchange.layout,
       .exchange = exchange_name(exchange),
-      .dual_batch = exchange.lanes > 1};
+      .dual_batch = exchange.lanes > 1,
+      .experts = {.first_placement = model.plan.placement,
+                  .first_layer = experts.layers.first,
+                  .target = experts.target,
+                  .movable = experts.rebalancing.has_value(),
+                  .recorded = experts.recorder.has_value()}};
 }
 
 }  // namespace baleen

@@ -139,6 +139,25 @@ void add_options(const ModelOptions& options, const StepPlan& steps, Terms& term
   terms.add("--enforce-eager or --cudagraph-capture-sizes", fmt::format("{}", steps.graph_sizes));
 }
 
+void add_experts(const Plan& plan, Terms& terms) {
+  const ExpertPlan& experts = plan.steps.experts;
+  terms.add("--ep-num-redundant-experts", experts.redundant);
+  terms.add("--init-expert-location or --expert-placement-strategy",
+            fmt::format("placement {:016x}", digest(plan.placement.cells)));
+  terms.add("--ep-dispatch-algorithm", experts.choice == ReplicaChoice::kStatic ? "static" : "dynamic");
+  terms.add("--eplb-algorithm", experts.target.groups > 1 ? "hierarchical" : "one pool");
+  terms.add("--enable-eplb", experts.rebalancing.has_value());
+  const RebalanceOptions rebalancing = experts.rebalancing.value_or(RebalanceOptions{});
+  terms.add("--eplb-rebalance-num-iterations or step_interval", rebalancing.interval_steps);
+  terms.add("window_size in --eplb-config", rebalancing.window_steps.value_or(rebalancing.interval_steps));
+  terms.add("--eplb-rebalance-layers-per-chunk", rebalancing.layers_per_chunk);
+  terms.add("--eplb-min-rebalancing-utilization-threshold", rebalancing.balanced_enough);
+  constexpr const char* kModes[] = {"stat", "stat_approx", "per_pass", "per_token"};
+  terms.add("--expert-distribution-recorder-mode",
+            experts.recorder ? kModes[static_cast<int>(*experts.recorder)] : "not given");
+  terms.add("--expert-distribution-recorder-buffer-size", experts.recorder_steps);
+}
+
 }  // namespace
 
 std::unique_ptr<Network> meet_nodes(const ModelOptions& options, const PreparedModel& model, const Log& log) {
@@ -154,6 +173,7 @@ std::unique_ptr<Network> meet_nodes(const ModelOptions& options, const PreparedM
                                : fingerprint(*model.weights, model.config));
   add_config(model.config, terms);
   add_options(options, steps, terms);
+  add_experts(model.plan, terms);
 
   const NodeOptions& node = options.node;
   const double silent_seconds = std::min(steps.exchange.timeout_seconds, kMostSilentSeconds);

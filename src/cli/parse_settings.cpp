@@ -198,6 +198,8 @@ void read_environment(std::span<const std::string> environment, Settings& settin
   }
   if (settings.server.admin_api_key.empty()) settings.server.admin_api_key = take("BALEEN_ADMIN_API_KEY");
   settings.deterministic |= take("VLLM_BATCH_INVARIANT") == "1";
+  if (const std::string folder = take("SGLANG_EXPERT_DISTRIBUTION_RECORDER_DIR"); !folder.empty())
+    settings.dump_folder = folder;
   const auto keep = [&](const char* name, RankFlags::Given& place) {
     if (const std::string value = take(name); !value.empty()) place = Argument{name, {value}};
   };
@@ -246,6 +248,7 @@ Settings parse_settings(const Command& command, std::span<const std::string> wor
   read_environment(environment, settings);
   try {
     if (!settings.lists_layouts()) resolve_ranks(settings);
+    resolve_experts(settings);
   } catch (const UsageError& error) {
     faults.emplace_back(error.what());
   }

@@ -11,22 +11,11 @@ constexpr std::string_view kWholeContexts = "a request's positions are not split
 constexpr std::string_view kWithinGroups =
     "dense layers and the output head are always sliced over the attention group";
 constexpr std::string_view kNoLauncher = "ranks are threads, and each node is started by its own command";
-constexpr std::string_view kFixedExperts =
-    "experts are placed in order, once each, and never move, which changes no result";
 constexpr std::string_view kOwnKernels = "baleen has its own kernels, compiled ahead of time";
 constexpr std::string_view kChunked =
     "long prompts are always chunked, to --max-num-batched-tokens, which changes no result";
 constexpr std::string_view kNoDrafts = "there is no speculative decoding";
 constexpr std::string_view kNoHandOff = "prefill and decode run in one server";
-
-Flag dispatch_algorithm() {
-  Flag flag = no_effect("--ep-dispatch-algorithm", "NAME", kFixedExperts);
-  flag.apply = [](const Argument& a, Settings& s) {
-    if (a.is({"fake"})) a.refuse("tokens always go to the experts that the router picks");
-    note_no_effect(a, s, kFixedExperts);
-  };
-  return flag;
-}
 
 // A plug-in's keys can mean anything, so none is ignored.
 Flag additional_config() {
@@ -54,19 +43,6 @@ FlagGroup peer_flags() {
               no_effect("--disable-custom-all-reduce", "", kOwnKernels),
               no_effect("--deepep-config", "CONFIG", kOwnKernels),
               no_effect("--enable-single-batch-overlap", "", "shared experts always run while tokens travel"),
-
-              no_effect("--enable-eplb", "", kFixedExperts),
-              no_effect("--eplb-config", "JSON", kFixedExperts),
-              no_effect("--eplb-algorithm", "NAME", kFixedExperts),
-              no_effect("--eplb-rebalance-num-iterations", "N", kFixedExperts),
-              no_effect("--eplb-rebalance-layers-per-chunk", "N", kFixedExperts),
-              no_effect("--eplb-min-rebalancing-utilization-threshold", "SHARE", kFixedExperts),
-              no_effect("--ep-num-redundant-experts", "N", kFixedExperts),
-              no_effect("--expert-placement-strategy", "NAME", kFixedExperts),
-              no_effect("--init-expert-location", "PLACEMENT", kFixedExperts),
-              dispatch_algorithm(),
-              refused("--expert-distribution-recorder-mode", "MODE", "expert loads are not recorded"),
-              refused("--expert-distribution-recorder-buffer-size", "N", "expert loads are not recorded"),
 
               refused("--speculative-config", "JSON", kNoDrafts),
               refused("--speculative-algorithm", "NAME", kNoDrafts),

@@ -41,10 +41,12 @@ class Plans {
   PlanReport report(const EngineOptions& options) const {
     EngineOptions automatic = options;
     automatic.max_model_len.reset();
-    const Plan plan = planner(options).plan(options);
+    Plan plan = planner(options).plan(options);
+    plan.placement = first_placement(options.experts, plan.steps.experts);
     const Plan longest = options.max_model_len ? planner(options).plan(automatic) : plan;
     return {model_, device_.sizing->traits().name, options, plan, longest.fits() ? longest.max_model_len : 0};
   }
+  bool has_experts() const { return model_->config.moe.has_value(); }
   void add_remedies(PlanReport& report) const {
     if (!report.plan.fits()) report.remedies = planner(report.options).remedies(report.options, report.plan);
   }
@@ -81,7 +83,12 @@ LayoutList list_layouts(const Plans& plans, const Settings& settings) {
   const int ranks = *settings.plan.gpus;
   std::vector<PlanReport> reports;
   std::exception_ptr first_error;
+  // A layout that would ignore those flags is no answer to them, and would hide a fault in the file.
+  const ExpertOptions& experts = settings.model.engine.experts;
+  const bool placing = plans.has_experts() && ranks > 1 &&
+                       (experts.redundant.value_or(0) > 0 || experts.file || experts.rebalancing);
   for (const Layout& layout : layouts_of(ranks, usual_nodes(ranks))) {
+    if (placing && layout.blocks() == 1) continue;
     try {
       PlanReport report = plans.report(with_layout(settings, layout));
       const auto same = [&](const PlanReport& other) {

@@ -148,9 +148,11 @@ Json report_json(const PlanReport& report) {
 std::string to_table(const PlanReport& report) {
   const Plan& plan = report.plan;
   const StepPlan& steps = plan.steps;
-  std::string text = fmt::format("Model: {}\nLayout: {}\nSteps: up to {} requests and {} tokens\n\n",
-                                 describe_formats(report.model->config, steps), describe_layout(steps),
-                                 steps.max_running, steps.limits.rows);
+  std::string text = fmt::format("Model: {}\nLayout: {}\n", describe_formats(report.model->config, steps),
+                                 describe_layout(steps));
+  if (const std::string experts = describe_experts(report.options.experts, steps.experts); !experts.empty())
+    text += fmt::format("Experts: {}\n", experts);
+  text += fmt::format("Steps: up to {} requests and {} tokens\n\n", steps.max_running, steps.limits.rows);
   text += fmt::format(
       "{} {}:\n{}\n",
       steps.layout().ranks() > 1 ? fmt::format("The fullest rank, {}, on", plan.footprint.rank) : "On",

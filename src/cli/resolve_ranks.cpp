@@ -13,13 +13,6 @@ std::string quote(const Given& flag) {
   return flag->text() == "true" ? flag->name : fmt::format("{} {:.80}", flag->name, flag->text());
 }
 
-// Their values are not read, so that a line for many ranks can be cut down to one by its sizes alone.
-void pass_over(std::initializer_list<Given> flags, Settings& settings, std::string_view why) {
-  for (const Given& flag : flags) {
-    if (flag) note_no_effect(*flag, settings, why);
-  }
-}
-
 Layout read_groups(const RankFlags& flags) {
   Layout layout{.groups = size(flags.data_size), .group_size = size(flags.tensor_size)};
   if (on(flags.dp_attention) && layout.groups > 1) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cli/commands.h"
+#include "server/expert_dump.h"
 
 namespace baleen {
 namespace {
@@ -42,6 +43,7 @@ void run_serve(Settings settings, const Log& log) {
   std::optional<Server> server;
   if (settings.model.node.index == 0) server.emplace(settings.server, log);
   if (!server) settings.text.enabled = false;
+  if (server && settings.model.engine.experts.recorder) check_dump_folder(settings.dump_folder);
   PreparedModel prepared = prepare_model(settings.model, settings.text, log);
   with_engine(
       prepared, log,
@@ -49,6 +51,7 @@ void run_serve(Settings settings, const Log& log) {
         if (!server) return follow(engine, log);
         ServedModel model = served_model(prepared, engine);
         if (!settings.served_names.empty()) model.names = std::move(settings.served_names);
+        model.experts.dump_folder = std::filesystem::absolute(settings.dump_folder);
         log.info("A request to try: {}", request_to_try(*server, model, !settings.server.api_keys.empty()));
         server->run(model);
       },

@@ -8,7 +8,9 @@
 #include "bench/experts_bench.h"
 #include "bench/model_bench.h"
 #include "bench/overlap_bench.h"
+#include "bench/rebalance_bench.h"
 #include "cli/balance.h"
+#include "cli/expert_flags.h"
 #include "cli/loading.h"
 #include "cli/rank_flags.h"
 #include "server/log.h"
@@ -32,10 +34,12 @@ struct PlanOptions {
 // Everything that flags can set. A command reads the parts whose flags it takes.
 struct Settings {
   ModelOptions model;
-  RankFlags ranks;  // as given; `model` has what they mean
+  RankFlags ranks;      // as given; `model` has what they mean
+  ExpertFlags placing;  // likewise
   TextOptions text;
   ServerOptions server;
   std::vector<std::string> served_names;
+  std::filesystem::path dump_folder = "/tmp";  // for the expert recorder
   ChatOptions chat;
   PlanOptions plan;
   BalanceOptions balance;
@@ -43,6 +47,7 @@ struct Settings {
   ExchangeBenchOptions exchange;
   ExpertsBenchOptions experts;
   OverlapBenchOptions overlap;
+  RebalanceBenchOptions rebalance;
   bool json = false;
   bool deterministic = false;
   LogOptions log;

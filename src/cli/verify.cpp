@@ -17,6 +17,7 @@ ModelOptions reference_options(ModelOptions options, const Layout& layout) {
   engine.exchange_mode.reset();
   engine.dual_batch = false;
   engine.graphs = false;
+  engine.experts = {};
   return options;
 }
 

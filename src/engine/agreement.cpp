@@ -40,6 +40,7 @@ Agreement agree(const StepPlan& plan, std::span<const StepHeader> headers) {
     agreement.stop |= header.stop;
     agreement.report_routing |= controls.report_routing;
     agreement.trace_layers |= controls.trace_layers;
+    agreement.counted &= controls.freedom.counts;
     may_split &= controls.freedom.split;
     may_replay &= controls.freedom.graphs && !controls.trace_layers && header.plain_decode;
     eager.rows = std::max(eager.rows, header.rows);

@@ -35,6 +35,7 @@ struct Agreement {
   bool stop = false;
   bool report_routing = false;
   bool trace_layers = false;
+  bool counted = true;
   Directive directive = Directive::kNone;
 
   bool observed() const { return report_routing || trace_layers; }

@@ -51,6 +51,7 @@ struct RowDigest {
 struct StepFreedom {
   bool split = true;
   bool graphs = true;
+  bool counts = true;  // of the experts' load, for the recorder and for rebalancing
 };
 
 // One node's ranks, and the threads that step them. Node 0 serves requests for all nodes; the others refuse

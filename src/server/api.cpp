@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "core/units.h"
+#include "server/expert_metrics.h"
 #include "server/status.h"
 #include "server/tokenize.h"
 
@@ -68,6 +69,13 @@ const Api::Route* Api::find_route(std::string_view path) {
       {"/flush_cache", "GET, POST", kAdmin, &Api::flush_cache},
       {"/reset_prefix_cache", "POST", kAdmin, &Api::flush_cache},
       {"/abort_request", "POST", kAdmin, &Api::abort_request, kReadsBody},
+      {"/start_expert_distribution_record", "GET, POST", kAdmin,
+       &Api::direct_recorder<&ExpertRoutes::start_recording>, kRecorder},
+      {"/stop_expert_distribution_record", "GET, POST", kAdmin,
+       &Api::direct_recorder<&ExpertRoutes::stop_recording>, kRecorder},
+      {"/dump_expert_distribution_record", "GET, POST", kAdmin,
+       &Api::direct_recorder<&ExpertRoutes::dump_record>, kRecorder},
+      {"/expert_placement", "GET, POST", kAdmin, &Api::expert_placement, kReadsBody},
   };
   if (path.ends_with('/')) path.remove_suffix(1);
   for (const Route& route : kRoutes) {
@@ -81,11 +89,14 @@ Api::Api(const ServedModel& model, std::function<void(Task)> post_to_network)
       created_(std::time(nullptr)),
       seeds_(model.seed ? *model.seed : random_seed()),
       metrics_(model.service, model.names.front()),
-      generations_(model, metrics_, std::move(post_to_network)) {}
+      generations_(model, metrics_, std::move(post_to_network)),
+      experts_(model) {}
 
 void Api::serve(const Route& route, http::Request request, Call call) {
-  if (route.kind != kReadsBody) return dispatch(route, request, call);
-  Workers& workers = request.body.size() <= kSmallBodyBytes ? small_bodies_ : large_bodies_;
+  if (route.kind != kReadsBody && route.kind != kRecorder) return dispatch(route, request, call);
+  Workers& workers = route.kind == kRecorder                  ? recorder_
+                     : request.body.size() <= kSmallBodyBytes ? small_bodies_
+                                                              : large_bodies_;
   const auto work = std::make_shared<std::pair<http::Request, Call>>(std::move(request), std::move(call));
   workers.post([this, &route, work] {
     dispatch(route, work->first, work->second);
@@ -137,7 +148,8 @@ void Api::health_generate(const http::Request& request, Call& call) {
 }
 
 void Api::metrics(const http::Request&, Call& call) {
-  call.answer({.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = metrics_.scrape()});
+  call.answer({.content_type = "text/plain; version=0.0.4; charset=utf-8",
+               .body = metrics_.scrape() + scrape_experts(model_)});
 }
 
 void Api::loads(const http::Request&, Call& call) {
@@ -165,6 +177,15 @@ void Api::abort_request(const http::Request& request, Call& call) {
   if (!all && rid.empty()) reject("rid", "give rid, or set abort_all");
   generations_.abort(all ? std::nullopt : std::optional(rid));
   call.answer({});
+}
+
+template <std::string (ExpertRoutes::*act)()>
+void Api::direct_recorder(const http::Request&, Call& call) {
+  call.answer({.content_type = "text/plain", .body = (experts_.*act)()});
+}
+
+void Api::expert_placement(const http::Request& request, Call& call) {
+  call.answer(json_response(request.method == "GET" ? experts_.placement() : experts_.move(request.body)));
 }
 
 }  // namespace baleen

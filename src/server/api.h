@@ -9,6 +9,7 @@
 
 #include "server/access.h"
 #include "server/call.h"
+#include "server/expert_routes.h"
 #include "server/generation.h"
 
 namespace baleen {
@@ -19,6 +20,7 @@ class Api {
   enum Kind : uint8_t {
     kPlain,
     kReadsBody,   // and so is served by a worker
+    kRecorder,    // waits for the ranks and the disk, and so is served by a worker of its own
     kRoutine,     // is polled all day, and so is logged at debug level
     kMonitoring,  // likewise, and is still served while draining
   };
@@ -60,6 +62,9 @@ class Api {
   void one_model(const http::Request& request, Call& call);
   void flush_cache(const http::Request& request, Call& call);
   void abort_request(const http::Request& request, Call& call);
+  template <std::string (ExpertRoutes::*act)()>
+  void direct_recorder(const http::Request& request, Call& call);
+  void expert_placement(const http::Request& request, Call& call);
 
   const ServedModel& model_;
   int64_t created_;
@@ -67,9 +72,11 @@ class Api {
   std::mt19937_64 seeds_;
   Metrics metrics_;
   Generations generations_;
+  ExpertRoutes experts_;
   // Two queues, so that ordinary requests never wait behind huge ones.
   Workers small_bodies_{2};
   Workers large_bodies_{2};
+  Workers recorder_{1};
 };
 
 }  // namespace baleen

@@ -32,6 +32,8 @@ ApiError current_api_error() {
     return {400, error.what(), error.param()};
   } catch (const UnknownModel& error) {
     return {404, error.what(), "model"};
+  } catch (const Conflict& error) {
+    return {409, error.what()};
   } catch (const QueueFull& error) {
     return {429, error.what()};
   } catch (const Unavailable& error) {

@@ -14,6 +14,12 @@ class UnknownModel : public Error {
   using Error::Error;
 };
 
+// The request is sound, and at odds with something that is under way.
+class Conflict : public Error {
+ public:
+  using Error::Error;
+};
+
 // An error as a client is told of it.
 struct ApiError {
   int status = 500;

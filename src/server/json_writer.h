@@ -46,7 +46,8 @@ class JsonWriter {
     return key(name).value(content);
   }
 
-  std::string take() { return std::move(text_); }
+  // The text since the last call. Writing may go on.
+  std::string take() { return std::exchange(text_, {}); }
 
  private:
   JsonWriter& begin(char bracket);

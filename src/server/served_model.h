@@ -1,16 +1,28 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "placement/balance.h"
 #include "request/service.h"
 #include "text/prompt_encoder.h"
 #include "text/tokenizer.h"
 
 namespace baleen {
+
+struct ServedExperts {
+  Placement first_placement;  // empty in a model with no experts
+  int first_layer = 0;        // that has any
+  BalanceTarget target;
+  // With either of these, the service has an ExpertService.
+  bool movable = false;
+  bool recorded = false;
+  std::filesystem::path dump_folder;
+};
 
 // A loaded model, as the API sees it.
 struct ServedModel {
@@ -32,6 +44,8 @@ struct ServedModel {
   Layout layout;
   std::string_view exchange = "none";  // or auto, low_latency or high_throughput
   bool dual_batch = false;
+
+  ServedExperts experts;
 };
 
 }  // namespace baleen

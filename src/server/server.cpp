@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "core/units.h"
 #include "http/server.h"
 #include "server/api.h"
 
@@ -25,6 +26,13 @@ Keys checked_keys(const ServerOptions& options) {
     require(key != options.admin_api_key, "--admin-api-key must differ from --api-key");
   }
   return {.user = options.api_keys, .admin = options.admin_api_key};
+}
+
+void log_rebalances(ExpertStats now, ExpertStats& logged, const Log& log) {
+  if (now.rebalances == logged.rebalances) return;
+  log.info("Rebalance {} has ended: {} experts moved, {} in all", now.rebalances,
+           now.moved_experts - logged.moved_experts, format_bytes(now.moved_bytes - logged.moved_bytes));
+  logged = std::move(now);
 }
 
 }  // namespace
@@ -73,7 +81,9 @@ class Server::Impl final : public http::Handler {
 
     const auto failure = [&] { return model.service.stats().failure; };
     const auto idle = [&] { return http_.requests_in_progress() == 0; };
+    ExpertStats logged;
     wait(Clock::time_point::max(), kServingPoll, [&] {
+      if (model.experts.movable) log_rebalances(model.service.experts()->stats(), logged, log_);
       const ServiceStats stats = model.service.stats();
       if (stats.stop_asked && !draining_.exchange(true)) log_.info("Another node has asked to stop");
       return draining_ || stats.failure;

@@ -27,7 +27,8 @@ Json plan(const std::string& line) {
   if (!report.is_object()) throw std::runtime_error(line + ": " + outcome.err);
   EXPECT_EQ(outcome.status, report["fits"] == true ? 0 : 1) << line;
   size_t sum = 0;
-  for (const std::string part : {"weights", "kv_cache", "workspace", "exchange", "graph", "driver"})
+  for (const std::string part :
+       {"weights", "kv_cache", "workspace", "exchange", "expert_upkeep", "graph", "driver"})
     sum += report.at(part + "_bytes").get<size_t>();
   EXPECT_EQ(report["total_bytes"], sum);
   return report;

@@ -1,4 +1,4 @@
-// One server as several processes, which talk over UCX on loopback.
+// Layouts that span processes, and how they fail and stop.
 
 #include <gmock/gmock.h>
 
@@ -7,26 +7,19 @@
 #include <numeric>
 #include <sstream>
 
-#include "comm/nodes.h"
-#include "e2e/server_process.h"
+#include "e2e/cluster.h"
 #include "support/backends.h"
 
 namespace baleen {
 namespace {
 
 using testing::HasSubstr;
-using Words = std::vector<std::string>;
 
 constexpr std::string_view kCompletions = "/v1/completions";
 // It takes far longer than any test, so none sees it end by itself.
 constexpr std::string_view kEndless = R"({"prompt": [1], "max_tokens": 32000, "ignore_eos": true})";
 // Experts that are never sliced may be narrow, and then load sooner.
 constexpr const char* kNarrowExperts = R"({"moe_intermediate_size": 32})";
-
-Launch with(Launch launch, const Words& flags) {
-  launch.flags.insert(launch.flags.end(), flags.begin(), flags.end());
-  return launch;
-}
 
 // V3's routing: 256 experts in 8 groups. The small limits keep 32 ranks within a small machine.
 Launch wide_model(const Words& flags, const char* changes = kNarrowExperts) {
@@ -38,50 +31,6 @@ Launch wide_model(const Words& flags, const char* changes = kNarrowExperts) {
 
 Launch with_overlap(const Launch& launch) {
   return with(launch, {"--enable-dbo", "--dbo-decode-token-threshold=2", "--dbo-prefill-token-threshold=2"});
-}
-
-class Cluster {
- public:
-  explicit Cluster(const std::vector<Launch>& launches) {
-    for (size_t node = 0; node < launches.size(); ++node) {
-      Launch launch = launches[node];
-      if (launches.size() > 1) {
-        launch =
-            with(launch, {fmt::format("--nnodes={}", launches.size()), fmt::format("--node-rank={}", node),
-                          "--master-addr=127.0.0.1", fmt::format("--master-port={}", port_.number())});
-      }
-      if (node > 0) launch.flags.push_back("--headless");
-      // NCCL takes two processes for two machines only if they say so.
-      launch.environment = {fmt::format("NCCL_HOSTID=node{}", node), "NCCL_SOCKET_IFNAME=lo",
-                            "NCCL_IB_DISABLE=1", "NCCL_RAS_ENABLE=0"};
-      nodes_.emplace_back(launch, ServerProcess::NoWait{});
-    }
-  }
-
-  // Returns once they are serving.
-  Cluster(int nodes, const Launch& launch) : Cluster(std::vector(nodes, launch)) {
-    front().await_serving();
-    for (int node = 1; node < nodes; ++node) nodes_[node].await_line("Ready.");
-  }
-
-  ServerProcess& front() { return nodes_.front(); }
-  ServerProcess& operator[](int node) { return nodes_[node]; }
-
-  void expect_exits(int code, std::string_view last_words = "") {
-    for (ServerProcess& node : nodes_) {
-      EXPECT_EQ(node.wait(), code) << node.log();
-      EXPECT_THAT(node.log(), HasSubstr(last_words));
-    }
-  }
-
- private:
-  ReservedPort port_;
-  std::deque<ServerProcess> nodes_;
-};
-
-Json choices_of(const Answer& answer) {
-  require(answer.status == 200, "{} {}", answer.status, answer.body);
-  return answer.json().at("choices");
 }
 
 // First one token, which leaves all ranks but one idle. Then two prompts for each of 32 groups, of which a
@@ -194,6 +143,17 @@ TEST(Nodes, WithOtherOptionsOrWeightsAreRefused) {
   Cluster cluster({usual, with(usual, {"--enable-dbo", "--seed=7"})});
   cluster.expect_exits(1, "--enable-dbo is false on node 0 and true on node 1");
   cluster.expect_exits(1, "dummy with --seed 0 on node 0 and dummy with --seed 7 on node 1");
+}
+
+TEST(Nodes, ThatWouldPlaceOrCountExpertsDifferentlyAreRefused) {
+  const Launch usual = wide_model({"-dp=2", "-ep"});
+  Cluster cluster(
+      {usual, with(usual, {"--expert-placement-strategy=round_robin", "--ep-dispatch-algorithm=static",
+                           "--enable-eplb", "--expert-distribution-recorder-mode=per_pass"})});
+  for (const char* words :
+       {"--expert-placement-strategy is placement", "dynamic on node 0 and static on node 1",
+        "--enable-eplb is false on node 0", "not given on node 0 and per_pass on node 1"})
+    cluster.expect_exits(1, words);
 }
 
 // Four nodes of two ranks.

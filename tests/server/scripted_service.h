@@ -32,6 +32,7 @@ class ScriptedService final : public Service {
   void set_stats(ServiceStats stats);
   // Before the server starts. Requests then go to the groups in turn.
   void set_groups(int groups) { info_.groups = groups; }
+  void set_experts(ExpertService* experts) { experts_ = experts; }  // likewise
   void set_full(bool full);
 
   // Requests are numbered from 0 in order of submission.
@@ -45,6 +46,7 @@ class ScriptedService final : public Service {
   std::vector<RequestId> submit(std::vector<Submission> submissions) override;
   void cancel(RequestId id) override;
   void flush_prefix_cache() override;
+  ExpertService* experts() override { return experts_; }
 
  private:
   struct Entry {
@@ -60,6 +62,7 @@ class ScriptedService final : public Service {
                     .max_waiting = 1000,
                     .prefix_caching = true,
                     .numerics = "scripted"};
+  ExpertService* experts_ = nullptr;
   mutable std::mutex mutex_;
   std::vector<TokenId> script_ = bytes("abcdefgh");
   size_t group_ = 1;

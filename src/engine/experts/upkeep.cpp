@@ -40,14 +40,15 @@ void Upkeep::before(const Order& order) {
   } else if (agreement.directive != Directive::kNone) {
     counter_->obey(agreement.directive);
   }
-  if (agreement.shape.rows > 0) counter_->before_step(agreement.shape, input);
+  if (agreement.shape.rows > 0 && agreement.counted) counter_->before_step(agreement.shape, input);
 }
 
 void Upkeep::after(const Order& order) {
   const auto& [agreement, input] = order;
   const bool stepping = agreement.shape.rows > 0;
   if (!agreement.stop) {
-    stepping ? counter_->after_step(agreement.shape, input) : counter_->flush();
+    if (stepping && agreement.counted) counter_->after_step(agreement.shape, input);
+    if (!stepping) counter_->flush();
     if (mover_) mover_->tend(stepping);
   }
   if (!stepping) stream_.synchronize();
