@@ -15,6 +15,8 @@ constexpr int kMostSteps = 1 << 24;
 constexpr int kMostRecorderSteps = 100'000;
 // What "all" means where steps cannot be summed.
 constexpr int kAllPasses = 4096;
+// Of a whole dump, which node 0 holds in memory: 512 MiB.
+constexpr int64_t kMostRecordedCounts = 1 << 27;
 // A hundred of the largest steps of all ranks together still fit a count's 32 bits.
 constexpr int kLongestSample = 100;
 
@@ -49,12 +51,15 @@ RebalanceOptions checked(RebalanceOptions options) {
   return options;
 }
 
-int recorder_steps(RecorderMode mode, int asked) {
-  if (asked == ExpertOptions::kAllSteps) return mode < RecorderMode::kPerPass ? 0 : kAllPasses;
-  require(asked >= 1 && asked <= kMostRecorderSteps,
+int recorder_steps(const ExpertPlan& plan, int ranks, int asked) {
+  const bool all = asked == ExpertOptions::kAllSteps;
+  require(all || (asked >= 1 && asked <= kMostRecorderSteps),
           "--expert-distribution-recorder-buffer-size must be -1, or from 1 to {}, not {}",
           kMostRecorderSteps, asked);
-  return asked;
+  if (all && !plan.records_slots()) return 0;
+  const int64_t each =
+      int64_t{plan.layers.count} * (plan.records_slots() ? ranks * plan.target.slots : plan.experts);
+  return static_cast<int>(std::clamp<int64_t>(kMostRecordedCounts / each, 1, all ? kAllPasses : asked));
 }
 
 template <class T>
@@ -103,7 +108,7 @@ ExpertPlan plan_experts(const ExpertOptions& options, const ModelConfig& config,
                  .slots = round_up(rule.experts + plan.redundant, blocks),
                  .nodes = blocks % layout.nodes == 0 ? layout.nodes : 1,
                  .groups = options.keep_groups_on_nodes ? rule.groups : 1};
-  if (options.recorder) plan.recorder_steps = recorder_steps(*options.recorder, options.recorder_steps);
+  if (options.recorder) plan.recorder_steps = recorder_steps(plan, layout.ranks(), options.recorder_steps);
   if (options.rebalancing) {
     const RebalanceOptions rebalancing = checked(*options.rebalancing);
     plan.sample_steps =

@@ -76,6 +76,18 @@ TEST(FirstPlacement, RefusesWhatDoesNotSuitTheModel) {
                {"with experts"});
 }
 
+TEST(Recorder, KeepsNoMoreStepsThanADumpCanHold) {
+  const ModelConfig config = load_config("bench/deepseek-v3");
+  const auto steps = [&](RecorderMode mode, int asked) {
+    return plan_experts({.redundant = 32, .recorder = mode, .recorder_steps = asked}, config, {.groups = 32})
+        .recorder_steps;
+  };
+  EXPECT_EQ(steps(RecorderMode::kStat, 1000), 1000);
+  EXPECT_EQ(steps(RecorderMode::kStat, 100'000), 9039);
+  EXPECT_EQ(steps(RecorderMode::kStat, ExpertOptions::kAllSteps), 0);
+  EXPECT_EQ(steps(RecorderMode::kPerPass, ExpertOptions::kAllSteps), 251);
+}
+
 TEST(FirstPlacement, HasNothingToDoWhereOneBlockHoldsEveryExpert) {
   const ExpertOptions options{.redundant = 5, .rebalancing = RebalanceOptions{}};
   const ExpertPlan plan =
