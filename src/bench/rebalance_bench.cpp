@@ -50,21 +50,22 @@ RecorderCost time_recorder(Engine& engine, const RebalanceBenchOptions& options)
   Decoding batch(engine, requests(engine, options));
   std::vector<double> off;
   std::vector<double> on;
-  std::vector<double> overheads;
+  std::vector<double> log_ratios;  // noise alone would lift the mean of plain ratios above 1
   for (int pair = 0; pair < options.repeats; ++pair) {
     for (const bool counts : {pair % 2 == 0, pair % 2 != 0}) {
       engine.restrict_steps({.counts = counts});
       const size_t first = batch.await_steps(kSettlingSteps);
       (counts ? on : off).push_back(median(batch.step_seconds(first, batch.await_steps(steps))));
     }
-    overheads.push_back(on.back() / off.back() - 1);
+    log_ratios.push_back(std::log(on.back() / off.back()));
   }
   batch.end();
   engine.restrict_steps({});
   engine.experts()->stop_recording();
   const int64_t recorded = engine.experts()->dump_record().steps;
   require(recorded >= int64_t{steps} * options.repeats, "only {} steps were recorded", recorded);
-  return {options.repeats, steps, median(off), median(on), mean(overheads), standard_error(overheads)};
+  return {options.repeats,           steps, median(off), median(on), std::expm1(mean(log_ratios)),
+          standard_error(log_ratios)};
 }
 
 // Each block gets the experts of the block half way round, which with several nodes is in another.

@@ -22,7 +22,8 @@ struct RecorderCost {
   // A turn's time is that of its median step, and these are the medians of those.
   double off_seconds = 0;
   double on_seconds = 0;
-  // The mean over the pairs of on / off - 1, and its standard error, which one pair does not give.
+  // The geometric mean over the pairs of on / off, less 1, and its standard error, which one pair does not
+  // give.
   double overhead = 0;
   std::optional<double> noise;
 };

@@ -7,7 +7,7 @@ namespace baleen {
 
 std::string to_table(const RebalanceBenchResult& result) {
   std::string table =
-      fmt::format("{}, {} layers, {}\n{}\n{} requests decoding in each group ({})\n", result.device,
+      fmt::format("{}, {} layers, {}\n{}\nA batch of {} decoding in each group ({})\n", result.device,
                   result.layers, result.numerics, result.layout, result.batch, describe(result.kind));
   if (const auto& cost = result.recorder) {
     table += fmt::format("\nRecording, in {} pairs of {} steps:\n", cost->pairs, cost->steps);
