@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kLargestParcel = 16 * kMiB;
+constexpr size_t kLargestParcel = 64 * kMiB;
 constexpr size_t kSmallestPiece = 16 * 1024;
 constexpr double kShareOfAStep = 0.25;
 constexpr auto kIdleAllowance = 2ms;
@@ -220,16 +220,9 @@ void Mover::fetch_near(Seconds allowance) {
 }
 
 void Mover::fetch_far(Seconds allowance) {
-  if (far_.empty()) return;
-  const size_t index = far_.front();
-  Fetch& fetch = fetches_[index];
-  if (!asked_) {
-    if (!passed(inbox_read_)) return;
-    const size_t left = std::min(fetch.bytes - fetch.done, memory_.inbox.size());
-    depot_.send({fetch.holder, rank_, fetch.layer, fetch.holder_slot, fetch.done,
-                 piece_for(allowance.count() * far_rate(on_host_), left)});
-    asked_ = true;
-  } else if (const std::optional<Parcel> parcel = depot_.take_answer(rank_)) {
+  if (const std::optional<Parcel> parcel = asked_ ? depot_.take_answer(rank_) : std::nullopt) {
+    const size_t index = far_.front();
+    Fetch& fetch = fetches_[index];
     require(parcel->offset == fetch.done && parcel->bytes <= fetch.bytes - fetch.done,
             "rank {} got other bytes from rank {} than it asked for", rank_, fetch.holder);
     stream_.upload(place(index) + fetch.done, memory_.inbox.data(), parcel->bytes);
@@ -239,6 +232,12 @@ void Mover::fetch_far(Seconds allowance) {
     if (fetch.done == fetch.bytes) far_.pop_front();
     asked_ = false;
   }
+  if (far_.empty() || asked_ || !passed(inbox_read_)) return;
+  const Fetch& fetch = fetches_[far_.front()];
+  const size_t left = std::min(fetch.bytes - fetch.done, memory_.inbox.size());
+  depot_.send({fetch.holder, rank_, fetch.layer, fetch.holder_slot, fetch.done,
+               piece_for(allowance.count() * far_rate(on_host_), left)});
+  asked_ = true;
 }
 
 void Mover::answer_parcels() {
