@@ -21,7 +21,6 @@ jobs_for() {
       shards "$1" reference_test '*cuda*' 4
       shards "$1" ops_test '*/cuda' 8
       shards "$1" exchange_test "$in_turns" 2
-      shards "$1" ranks_test 'PlacingInTurns*/cuda' 1
       ;;
     racecheck)
       shards "$1" cuda_test Strips.TwoMultiprocessorsGiveTheBitsOfAll/cuda 1

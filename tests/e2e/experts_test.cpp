@@ -70,9 +70,10 @@ class MovingEveryExpert : public testing::TestWithParam<std::tuple<std::string, 
  protected:
   void SetUp() override { test::skip_unless_available(std::get<0>(GetParam())); }
 
+  // Three processes share it, so none may take the usual share of its memory.
   static Launch on_device(Launch launch) {
     launch.device = std::get<0>(GetParam());
-    return launch;
+    return with(launch, {"--max-total-tokens=131072"});
   }
 
   static void await_steps(const ServerProcess& server) {
