@@ -74,9 +74,10 @@ WeightSource ones(int rows, int cols, float first_scale, DType dtype = DType::kF
             narrow(dtype, codes.data(), out, codes.size());
           },
           [=](int top, int down, int left, int across, float* out) {
-            for (int i = 0; i < down * across; ++i)
-              out[i] = first_scale +
-                       static_cast<float>((top + i / across) * shape.scale_cols() + left + i % across);
+            for (int row = top; row < top + down; ++row) {
+              for (int col = left; col < left + across; ++col)
+                *out++ = first_scale + static_cast<float>(row * shape.scale_cols() + col);
+            }
           }};
 }
 
