@@ -174,10 +174,12 @@ TEST_P(Placing, SkewedLoadIsBalancedOnceAndThenLeftAlone) {
                                           .sampling = {.temperature = 0},
                                           .max_tokens = 1,
                                           .logprobs = 0});
-  const std::vector<Update> expected = complete(cluster.engine(), requests);
+  std::vector<Update> expected;
   const auto busiest_share = [&] {
     const Counts before = experts.stats().rows;
-    EXPECT_EQ(first_difference(complete(cluster.engine(), requests), expected), "");
+    const std::vector<Update> results = complete(cluster.engine(), requests);
+    if (expected.empty()) expected = results;
+    EXPECT_EQ(first_difference(results, expected), "");
     Counts rows;
     const auto total = [](const Counts& counts) {
       return std::reduce(counts.cells.begin(), counts.cells.end());
