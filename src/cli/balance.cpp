@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cli/commands.h"
+#include "placement/counts.h"
 #include "placement/files.h"
 
 namespace baleen {
@@ -48,7 +49,7 @@ Counts read_counts(const std::vector<std::string>& arguments) {
     require(counts.layers == sum.layers && counts.width == sum.width,
             "{} has {} layers of {} experts, and the counts before it {} of {}", file.origin, counts.layers,
             counts.width, sum.layers, sum.width);
-    std::ranges::transform(sum.cells, counts.cells, sum.cells.begin(), std::plus());
+    add(sum, counts);
   }
   return sum;
 }

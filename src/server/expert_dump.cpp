@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "core/error.h"
-#include "placement/balance.h"
+#include "placement/counts.h"
 #include "placement/files.h"
 #include "server/new_file.h"
 
@@ -51,12 +51,6 @@ Counts rows_by_rank(const Counts& by_slot, const Layout& layout) {
     }
   }
   return rows;
-}
-
-double balancedness(const Counts& rows) {
-  return mean_over_loaded(rows, [&](int layer) {
-    return 1 / peak_over_mean(std::vector<double>(rows[layer].begin(), rows[layer].end()));
-  });
 }
 
 // The text goes to the file a step at a time.

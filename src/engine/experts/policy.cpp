@@ -5,6 +5,8 @@
 #include <functional>
 #include <numeric>
 
+#include "placement/counts.h"
+
 namespace baleen {
 namespace {
 
@@ -24,7 +26,7 @@ void LoadWindow::add(const Counts& counts, int steps) {
   if (parts_.empty() || parts_.back().steps >= ceil_div(steps_, kWindowParts))
     parts_.push_back({Counts::filled(counts.layers, counts.width)});
   Part& last = parts_.back();
-  std::ranges::transform(last.counts.cells, counts.cells, last.counts.cells.begin(), std::plus());
+  baleen::add(last.counts, counts);
   last.steps += steps;
   for (held_steps_ += steps; held_steps_ - parts_.front().steps >= steps_; parts_.pop_front())
     held_steps_ -= parts_.front().steps;
@@ -32,8 +34,7 @@ void LoadWindow::add(const Counts& counts, int steps) {
 
 Counts LoadWindow::sum() const {
   Counts total = parts_.front().counts;
-  for (size_t i = 1; i < parts_.size(); ++i)
-    std::ranges::transform(total.cells, parts_[i].counts.cells, total.cells.begin(), std::plus());
+  for (size_t i = 1; i < parts_.size(); ++i) baleen::add(total, parts_[i].counts);
   return total;
 }
 

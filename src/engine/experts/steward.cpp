@@ -1,7 +1,8 @@
 #include "engine/experts/steward.h"
 
 #include <algorithm>
-#include <numeric>
+
+#include "placement/counts.h"
 
 namespace baleen {
 namespace {
@@ -14,21 +15,6 @@ Counts spread_over_layers(const uint32_t* rows, Range layers, int width) {
   auto counts = Counts::filled(layers.end(), width);
   std::copy_n(rows, layers.count * width, counts[layers.first].begin());
   return counts;
-}
-
-void add(Counts& total, const Counts& more) {
-  std::ranges::transform(total.cells, more.cells, total.cells.begin(), std::plus());
-}
-
-double balancedness(const Counts& by_block, Range layers) {
-  double sum = 0;
-  for (int layer = layers.first; layer < layers.end(); ++layer) {
-    const std::span<const int64_t> loads = by_block[layer];
-    const auto most = static_cast<double>(std::ranges::max(loads));
-    sum +=
-        most == 0 ? 1 : static_cast<double>(std::reduce(loads.begin(), loads.end())) / by_block.width / most;
-  }
-  return sum / layers.count;
 }
 
 }  // namespace
@@ -181,7 +167,7 @@ void Steward::take_sample(const Tidings& sample, Lock& lock) {
   for (size_t cell = 0; cell < stats_.rows.cells.size(); ++cell)
     stats_.rows.cells[cell] += by_block.cells[cell / layout_.expert_slices];
   latest_load_.add(by_block, sample.steps);
-  stats_.balancedness = balancedness(latest_load_.sum(), layers);
+  stats_.balancedness = balancedness(latest_load_.sum());
 
   if (sample.recorded) {
     record_.steps += sample.steps;
