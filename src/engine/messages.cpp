@@ -15,9 +15,15 @@ auto fields_of(Is<SamplingParams> auto& value) {
   auto& [temperature, top_k, top_p, min_p, repetition, frequency, presence, logit_bias, seed] = value;
   return std::tie(temperature, top_k, top_p, min_p, repetition, frequency, presence, logit_bias, seed);
 }
+auto fields_of(Is<Claim> auto& value) {
+  auto& [key, host, port] = value;
+  return std::tie(key, host, port);
+}
 auto fields_of(Is<Request> auto& value) {
-  auto& [prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority] = value;
-  return std::tie(prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority);
+  auto& [prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority, forced,
+         offer, claim] = value;
+  return std::tie(prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority,
+                  forced, offer, claim);
 }
 auto fields_of(Is<Arrival> auto& value) {
   auto& [id, request] = value;
@@ -49,8 +55,10 @@ auto fields_of(Is<ScoredToken> auto& value) {
   return std::tie(token, logprob, rank, top);
 }
 auto fields_of(Is<Update> auto& value) {
-  auto& [prompt_scores, tokens, finish, error, group, cached_tokens, scheduled, time] = value;
-  return std::tie(prompt_scores, tokens, finish, error, group, cached_tokens, scheduled, time);
+  auto& [prompt_scores, tokens, finish, error, hand_off_failed, group, cached_tokens, scheduled, time] =
+      value;
+  return std::tie(prompt_scores, tokens, finish, error, hand_off_failed, group, cached_tokens, scheduled,
+                  time);
 }
 auto fields_of(Is<std::pair<RequestId, Update>> auto& value) { return std::tie(value.first, value.second); }
 auto fields_of(Is<Report> auto& value) {
@@ -68,6 +76,9 @@ void put(ByteWriter& out, const T& value) {
   } else if constexpr (requires { fields_of(value.front()); }) {
     out.write(value.size());
     for (const auto& element : value) put(out, element);
+  } else if constexpr (requires { fields_of(value.value()); }) {
+    out.write(value.has_value());
+    if (value) put(out, *value);
   } else {
     out.write(value);
   }
@@ -79,6 +90,8 @@ void get(ByteReader& in, T& value) {
     std::apply([&](auto&... field) { (get(in, field), ...); }, fields_of(value));
   } else if constexpr (requires { fields_of(value.front()); }) {
     for (auto left = in.read<size_t>(); left > 0; --left) get(in, value.emplace_back());
+  } else if constexpr (requires { fields_of(value.value()); }) {
+    if (in.read<bool>()) get(in, value.emplace());
   } else {
     in.read_into(value);
   }

@@ -7,6 +7,7 @@
 
 #include "core/layout.h"
 #include "plan/expert_options.h"
+#include "plan/hand_off_options.h"
 
 namespace baleen {
 
@@ -47,6 +48,7 @@ struct EngineOptions {
   int dual_batch_prefill_rows = 512;
 
   ExpertOptions experts;
+  HandOffOptions hand_off;
 };
 
 // The share of memory that holds on a GPU, and the flag that sets it.

@@ -165,6 +165,7 @@ StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, con
       .dual_batch_decode_rows = options.dual_batch_decode_rows,
       .dual_batch_prefill_rows = options.dual_batch_prefill_rows,
       .experts = experts,
+      .hand_off = options.hand_off,
   };
 }
 

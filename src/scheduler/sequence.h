@@ -13,7 +13,9 @@ namespace baleen {
 // been scheduled and have not finished.
 struct Sequence {
   Sequence(RequestId request_id, Request asked)
-      : id(request_id), request(std::move(asked)), tokens(request.prompt) {}
+      : id(request_id), request(std::move(asked)), tokens(request.prompt) {
+    tokens.insert(tokens.end(), request.forced.begin(), request.forced.end());
+  }
 
   RequestId id;
   Request request;
