@@ -1,7 +1,8 @@
 #pragma once
 
-// Connections over UCX between independent servers, which come and go. Unlike the nodes of a Network, losing
-// one is ordinary.
+// Connections between independent servers, which come and go. Unlike the nodes of a Network, losing one is
+// ordinary. Each is a TCP stream for messages and a UCX worker of its own for loads, so it takes milliseconds
+// to open and is worth keeping.
 
 #include <chrono>
 #include <cstddef>
@@ -13,6 +14,8 @@
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "comm/network.h"
 
 namespace baleen {
 
@@ -37,25 +40,29 @@ class Port {
     std::function<void(Peer, Bytes message)> hear;
     // Where a load is to go, within the port's memory. It is dropped unless the answer has its size.
     std::function<std::span<std::byte>(Peer, Label, size_t bytes)> place;
+    // The contents can be wrong if the sender gave up on the load just then, which the checksum is for.
     std::function<void(Peer, Label)> landed;
     // Once for each connection that fails, is refused, falls silent or is hung up by either side, and last of
     // all: nothing that was placed for it is written after this.
     std::function<void(Peer, const std::string& why)> lost;
   };
 
-  // Calls no handler once it has returned, and touches the memory no more. Peers notice at once.
+  // Calls no handler once it has returned, and touches the memory no more. Peers notice at once. It reports
+  // no losses, and drops the `done` of loads that are under way.
   virtual ~Port() = default;
 
-  virtual int number() const = 0;  // the TCP port that it listens on, or 0
+  virtual int number() const = 0;  // the TCP port for calls by host and port, or 0
   virtual Card card() const = 0;
 
   // Each opens a new connection, in the background. What is sent meanwhile waits for it. The callee learns of
-  // it from its first message.
+  // it from its first message. The host is a numeric address or "localhost": no name is looked up.
   virtual Peer call(const std::string& host, int port) = 0;
   virtual Peer call(const Card& card) = 0;
+  // The peer hears the messages that were sent before, and `why`.
   virtual void hang_up(Peer peer, const std::string& why) = 0;
 
-  // Copies the message, of up to kMaxMessageBytes. What is sent to a lost peer is dropped.
+  // Copies the message, of up to kMaxMessageBytes. What is sent to a lost peer is dropped. Like `ship`, it
+  // throws Error only if its bytes are out of bounds.
   virtual void tell(Peer peer, Bytes message) = 0;
   // Sends a part of the port's memory without copying it, in no order with anything else. `done` is called
   // like a handler when the memory is free again, whether the load arrived or not, and in bounded time.
@@ -66,12 +73,13 @@ struct PortOptions {
   // Where it listens. UCX's TCP is kept to the interface that has this address, unless that is a wildcard or
   // the string is empty.
   std::string host = "127.0.0.1";
-  // Calls by host and port get its card here: 0 takes any free port, and without one only cards reach it.
+  // For calls by host and port: 0 takes any free port, and without one only cards reach it.
   std::optional<int> port;
   bool or_any_port = false;  // if that one is in use
 
   std::span<std::byte> memory;  // registered once, for all loads
-  // A connection that has not opened, or whose peer has been silent, for this long is lost.
+  // A connection that has not opened, whose peer has been silent, or whose loads have stood still for this
+  // long is lost.
   std::chrono::duration<double> silence_timeout{10};
   // Names and values that must be the same at both ends, whatever their builds. If they are not, the
   // connection is lost before any message is heard, with a cause that says which differ and how.
