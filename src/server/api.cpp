@@ -8,6 +8,7 @@
 
 #include "core/units.h"
 #include "server/expert_metrics.h"
+#include "server/hand_off_metrics.h"
 #include "server/status.h"
 #include "server/tokenize.h"
 
@@ -121,7 +122,7 @@ uint64_t Api::next_seed() {
 
 template <Job (*read)(const Body&, const ServedModel&, const Ticket&)>
 void Api::generate(const http::Request& request, Call& call) {
-  Job job = read(Body(request.body), model_, {.id = call.record.id(), .seed = next_seed()});
+  Job job = read(Body(request.body), model_, read_ticket(request, call.record.id(), next_seed()));
   generations_.start(std::move(job), std::move(call));
 }
 
@@ -149,7 +150,7 @@ void Api::health_generate(const http::Request& request, Call& call) {
 
 void Api::metrics(const http::Request&, Call& call) {
   call.answer({.content_type = "text/plain; version=0.0.4; charset=utf-8",
-               .body = metrics_.scrape() + scrape_experts(model_)});
+               .body = metrics_.scrape() + scrape_experts(model_) + scrape_hand_offs(model_)});
 }
 
 void Api::loads(const http::Request&, Call& call) {

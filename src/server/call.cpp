@@ -53,7 +53,10 @@ void RequestRecord::log(int status, std::string_view outcome, std::vector<LogFie
   std::ranges::move(details, std::back_inserter(fields));
   fields.push_back({"total_ms", milliseconds(http::Clock::now() - arrived_)});
   const LogLevel usual = routine_ ? LogLevel::kDebug : LogLevel::kInfo;
-  log_.write(outcome == "error" ? LogLevel::kError : usual, "request", fields);
+  log_.write(outcome == "error"             ? LogLevel::kError
+             : outcome == "hand_off_failed" ? LogLevel::kWarning
+                                            : usual,
+             "request", fields);
 }
 
 void RequestRecord::log_error(int status, const ApiError& error, std::vector<LogField> details) const {
@@ -61,6 +64,7 @@ void RequestRecord::log_error(int status, const ApiError& error, std::vector<Log
   if (error.status >= 500) details.push_back({"error", error.message});
   log(status,
       error.status == 500   ? "error"
+      : error.status == 502 ? "hand_off_failed"
       : error.status == 503 ? "unavailable"
                             : "refused",
       std::move(details));

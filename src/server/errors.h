@@ -25,6 +25,7 @@ struct ApiError {
   int status = 500;
   std::string message;  // may quote the request, so it is never logged for a status under 500
   std::string param;    // the field at fault, or empty
+  std::string code;     // in place of the status, where a router must tell this error from others
 };
 
 // Call it while handling an exception.

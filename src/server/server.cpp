@@ -91,8 +91,13 @@ class Server::Impl final : public http::Handler {
     if (!failure()) {
       log_.info("Draining {} requests, for at most {} s; a second signal stops at once",
                 http_.requests_in_progress(), std::chrono::duration<double>(options_.drain_time).count());
+      // A lease may outlast its request, and the decode server that holds the answer has yet to call.
+      const auto leases = [&] { return model.service.stats().hand_offs.leased; };
+      if (const int count = leases(); count > 0)
+        log_.info("Waiting also for the KV of {} prompts to be taken", count);
       wait(Clock::now() + options_.drain_time, kStoppingPoll,
-           [&] { return stops_ > 1 || idle() || failure(); });
+           [&] { return stops_ > 1 || (idle() && leases() == 0) || failure(); });
+      if (const int count = leases(); count > 0) log_.warn("Giving up the KV of {} prompts", count);
     }
 
     const std::optional<std::string> why = failure();
