@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+
 namespace baleen {
 
 // A server's part in handing prompts' KV over. Whatever that is, it also serves whole requests.
@@ -10,6 +12,7 @@ struct HandOffOptions {
   double lease_seconds = 30;
   double silence_seconds = 10;  // after which the other server counts as frozen
   bool recompute = false;       // a request whose claim fails computes its own prompt, and does not fail
+  size_t parcel_bytes = size_t{2} << 20;  // KV travels in parts of about this size
 
   bool any() const { return gives || takes; }
 };

@@ -41,6 +41,7 @@ struct EngineOptions {
   std::optional<int> max_graph_size;
 
   Layout layout;
+  Side side = Side::kAttention;               // that is planned
   std::optional<ExchangeMode> exchange_mode;  // default: chosen for each step
   int low_latency_rows = 128;                 // the most that a rank dispatches in a low-latency step
   bool dual_batch = false;

@@ -26,7 +26,9 @@ struct NodeTraits {
   bool unsplit_graphs = false;  // see Node
 };
 
+// The FFN side has no requests or rows of its own, so there the limits on them and on the context are zero.
 struct StepPlan {
+  Side side = Side::kAttention;
   DType activations = DType::kBf16;  // the narrowest that a product takes
   DType cache_dtype = DType::kBf16;
   int max_running = 0;
@@ -50,6 +52,10 @@ struct StepPlan {
   HandOffOptions hand_off;
 
   const Layout& layout() const { return exchange.layout; }
+  bool attends() const { return side == Side::kAttention; }
+  size_t state_bytes() const {
+    return size_of(exchange.dtype) * exchange.hidden;
+  }  // a token's final hidden one
   bool fp8_activations() const { return activations == DType::kFp8; }
 };
 
@@ -61,8 +67,8 @@ struct PoolPart {
   size_t bytes(int64_t tokens) const;
 };
 
-// What the fullest rank needs under a StepPlan, whatever the context. Every size is a whole number of
-// allocations' alignments, or what a back end says that packing takes.
+// What the fullest rank of a side needs under a StepPlan, whatever the context. Every size is a whole number
+// of allocations' alignments, or what a back end says that packing takes.
 struct Footprint {
   int rank = 0;
   WeightBytes weights;

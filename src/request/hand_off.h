@@ -17,7 +17,7 @@ struct HandOffKey {
 
 // Asks a prefill server to keep the prompt's KV on a lease, for one decode server to take. The request may
 // generate one token at most.
-struct Offer {
+struct KvOffer {
   HandOffKey key;
   // The request's only update waits until the KV has been taken, and is an error if the lease runs out. Until
   // then, cancelling it ends the lease. Otherwise the request ends as soon as the KV is ready.
@@ -26,7 +26,7 @@ struct Offer {
 
 // Asks a decode server to take the prompt's KV from a prefill server, which need not have its request yet.
 // The engine connects wherever this says, so the caller must have checked that it may.
-struct Claim {
+struct KvClaim {
   HandOffKey key;
   std::string host;
   int port = 0;

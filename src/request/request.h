@@ -44,8 +44,8 @@ struct Request {
   // Tokens that another server has generated for this request, fewer than `max_tokens` and with no stop
   // token. They count as its own in every way, but no update reports them.
   std::vector<TokenId> forced;
-  std::optional<Offer> offer;
-  std::optional<Claim> claim;
+  std::optional<KvOffer> offer;
+  std::optional<KvClaim> claim;
 };
 
 struct TokenLogprob {
