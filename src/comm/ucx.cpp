@@ -70,7 +70,7 @@ void set_up_process() {
 
 // UCX would listen on every interface, and might choose one that leads to no other node.
 std::set<std::string> unwanted_interfaces(const Address& address) {
-  const auto [all, holder] = list_interfaces(address);
+  const auto [all, holder, hosts] = list_interfaces(address);
   std::set<std::string> others = all;
   const char* chosen = std::getenv("GLOO_SOCKET_IFNAME");
   if (chosen == nullptr || *chosen == 0) return others.erase(holder) != 0 ? others : std::set<std::string>();
