@@ -85,6 +85,20 @@ const Api::Route* Api::find_route(std::string_view path) {
   return nullptr;
 }
 
+std::optional<ApiError> Api::objection(const http::Request& head, const Route* route, const Keys& keys) {
+  // Without a key, a client does not learn which routes exist.
+  if (auto denied = check_access(head, route ? route->access : Access::kUser, keys)) return denied;
+  if (!route) return ApiError{404, fmt::format("there is no route {}", head.path)};
+  if (route->allows(head.method)) return std::nullopt;
+  return ApiError{405, fmt::format("{} takes {}, not {}", route->path, route->methods, head.method)};
+}
+
+http::Response Api::refusal(const http::Request& head, const Route* route, const ApiError& error, const Log& log) {
+  http::Response response = RequestRecord(head, log, route && route->is_routine()).refuse(error);
+  if (route && error.status == 405) response.headers.emplace_back("allow", route->methods);
+  return response;
+}
+
 Api::Api(const ServedModel& model, std::function<void(Task)> post_to_network)
     : model_(model),
       created_(std::time(nullptr)),
@@ -149,7 +163,7 @@ void Api::health_generate(const http::Request& request, Call& call) {
 }
 
 void Api::metrics(const http::Request&, Call& call) {
-  call.answer({.content_type = "text/plain; version=0.0.4; charset=utf-8",
+  call.answer({.content_type = kMetricsType,
                .body = metrics_.scrape() + scrape_experts(model_) + scrape_hand_offs(model_)});
 }
 

@@ -11,6 +11,8 @@ namespace baleen {
 namespace {
 
 constexpr size_t kLoggedBytes = 100;  // of a method or a path
+// Not sent: it is what proxies log for a client that left before its answer.
+constexpr int kClientLeftStatus = 499;
 
 std::string request_id(const http::Request& request) {
   if (const std::string_view given = request.header("x-request-id"); is_request_id(given)) {
@@ -67,6 +69,11 @@ void RequestRecord::log_error(int status, const ApiError& error, std::vector<Log
       : error.status == 502 ? "hand_off_failed"
       : error.status == 503 ? "unavailable"
                             : "refused",
+      std::move(details));
+}
+
+void RequestRecord::log_lost(http::ClientEvent how, bool streaming, std::vector<LogField> details) const {
+  log(streaming ? 200 : kClientLeftStatus, how == http::ClientEvent::kLeft ? "client_left" : "client_stalled",
       std::move(details));
 }
 

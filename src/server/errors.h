@@ -39,4 +39,11 @@ inline http::Response json_response(std::string json) {
   return {.content_type = "application/json", .body = std::move(json)};
 }
 
+inline http::Response event_stream_head() {
+  return {.content_type = "text/event-stream; charset=utf-8",
+          .headers = {{"cache-control", "no-cache"}, {"x-accel-buffering", "no"}}};
+}
+
+inline constexpr const char* kMetricsType = "text/plain; version=0.0.4; charset=utf-8";
+
 }  // namespace baleen

@@ -11,9 +11,6 @@ namespace {
 
 using Clock = Update::Clock;
 
-// Not sent: it is what proxies log for a client that left before its answer.
-constexpr int kClientLeftStatus = 499;
-
 struct EngineNews {
   size_t choice = 0;
   Update update;
@@ -193,8 +190,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
       return;
     }
     on(AbortOrder{});
-    call_->record.log(streaming_ ? 200 : kClientLeftStatus,
-                      event == http::ClientEvent::kLeft ? "client_left" : "client_stalled", details());
+    call_->record.log_lost(event, streaming_, details());
     call_.reset();
   }
 
@@ -267,9 +263,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   void open_stream() {
     if (std::exchange(streaming_, true)) return;
-    call_->reply.open(
-        call_->record.with_id({.content_type = "text/event-stream; charset=utf-8",
-                               .headers = {{"cache-control", "no-cache"}, {"x-accel-buffering", "no"}}}));
+    call_->reply.open(call_->record.with_id(event_stream_head()));
   }
 
   void send_event(std::string_view data, std::string_view comment = {}) {
