@@ -11,7 +11,6 @@
 #include "bench/rebalance_bench.h"
 #include "cli/balance.h"
 #include "cli/expert_flags.h"
-#include "cli/hand_off_flags.h"
 #include "cli/loading.h"
 #include "cli/rank_flags.h"
 #include "server/log.h"
@@ -35,10 +34,8 @@ struct PlanOptions {
 // Everything that flags can set. A command reads the parts whose flags it takes.
 struct Settings {
   ModelOptions model;
-  RankFlags ranks;       // as given; `model` has what they mean
-  ExpertFlags placing;   // likewise
-  HandOffFlags handing;  // likewise, with `hand_off`
-  ServedHandOff hand_off;
+  RankFlags ranks;      // as given; `model` has what they mean
+  ExpertFlags placing;  // likewise
   TextOptions text;
   ServerOptions server;
   std::vector<std::string> served_names;

@@ -21,10 +21,9 @@ enum class Topic : uint8_t {
   kReports,
   kVerdict,
   kExperts,
-  kWeights,
-  kHandOffs
+  kWeights
 };
-inline constexpr int kTopics = 10;
+inline constexpr int kTopics = 9;
 inline constexpr size_t kMaxMessageBytes = size_t{256} << 20;
 
 // Messages between the nodes of one server. They arrive whole and, between two nodes and within a topic, in

@@ -4,7 +4,6 @@
 
 #include "engine/agreement.h"
 #include "engine/experts/upkeep.h"
-#include "engine/hand_off/wharf.h"
 #include "plan/allowances.h"
 #include "runtime/runner.h"
 
@@ -14,8 +13,7 @@ namespace {
 // Rank 0 has the widest slices, but another's can take more room or more scratch.
 Footprint largest_footprint(const Planner& planner, const StepPlan& steps) {
   const ModelConfig& config = planner.model->config;
-  const std::vector<Share> shares =
-      Share::distinct(planner.model, steps.layout(), steps.experts.redundant, steps.side);
+  const std::vector<Share> shares = Share::distinct(planner.model, steps.layout(), steps.experts.redundant);
   Footprint most{.staging_bytes = Runner::staging_bytes(config, steps)};
   for (const Share& share : shares) {
     const WeightBytes weights = share.weight_bytes(planner.sizing);
@@ -28,7 +26,6 @@ Footprint largest_footprint(const Planner& planner, const StepPlan& steps) {
     Upkeep::add_to(most, planner.sizing, share, steps);
   }
   most.add_caches(shares.front(), steps);
-  Wharf::add_to(most, shares.front(), steps);
 
   int passes = 0;
   for (const StepShape& shape : graph_shapes(steps, planner.node.unsplit_graphs)) passes += shape.lanes();
@@ -36,7 +33,7 @@ Footprint largest_footprint(const Planner& planner, const StepPlan& steps) {
 
   if (steps.layout().ranks() > 1) {
     const auto allocated = [](size_t bytes) { return round_up(bytes, Arena::kAlignment); };
-    const Exchange::Bytes exchange = Exchange::measure(steps.exchange, shares.front().rank());
+    const Exchange::Bytes exchange = Exchange::measure(steps.exchange);
     most.exchange_bytes = allocated(exchange.device);
     most.exchange_host_bytes = allocated(exchange.host) + allocated(exchange.staging);
   }

@@ -20,8 +20,7 @@ struct BoxName {
 
   Kind kind = Kind::kDispatch;
   uint8_t lane = 0;
-  uint8_t set = 0;     // the ExchangeMode, or which of a group's boxes
-  uint8_t reader = 0;  // the rank that keeps it at the other end
+  uint16_t set = 0;  // the ExchangeMode, or which of a group's boxes
   int32_t writer = 0;
 
   auto operator<=>(const BoxName&) const = default;

@@ -23,14 +23,6 @@ struct Prompt {
   size_t echo_characters = 0;
 };
 
-// The start of a choice, which another server has streamed.
-struct SentBefore {
-  std::vector<TokenId> tokens;
-  bool ended = false;
-  // The engine makes these tokens again, for their scores. Otherwise they are the request's forced ones.
-  bool regenerate = false;
-};
-
 // One of the answers that a request asks for.
 struct ChoiceSpec {
   std::shared_ptr<const Prompt> prompt;
@@ -40,7 +32,6 @@ struct ChoiceSpec {
   bool skip_special_tokens = true;
   bool repeats_prompt = false;  // an earlier choice has the same prompt, which usage counts once
   std::string name;             // SGLang's rid
-  SentBefore sent;
 };
 
 enum class Ending : uint8_t { kStop, kLength, kAbort };
@@ -66,12 +57,10 @@ class Choice {
     size_t text_end = 0;  // bytes of text that could be sent once it had arrived
   };
 
-  // With no tokenizer there is no text. It starts with the tokens that were sent before, without their
-  // scores, unless those are to be regenerated.
+  // With no tokenizer there is no text.
   Choice(ChoiceSpec spec, size_t index, const Tokenizer* tokenizer);
 
-  // Does nothing once the choice has ended. Throws Conflict if a regenerated token is not the one that was
-  // sent.
+  // Does nothing once the choice has ended.
   void absorb(Update&& update);
   void abort();
 
