@@ -48,12 +48,13 @@ FlagGroup experts_bench_flags();
 FlagGroup overlap_bench_flags();
 FlagGroup rebalance_bench_flags();
 FlagGroup text_flags();
-// For any command that loads a model: the checkpoint, the engine, the ranks, the experts, and the peers'
-// other flags.
+// For any command that loads a model: the checkpoint, the engine, the ranks, the experts, hand-offs, and
+// the peers' other flags.
 std::vector<FlagGroup> model_flags();
 FlagGroup layout_flags();
 FlagGroup node_flags();
 FlagGroup expert_flags();
+FlagGroup hand_off_flags();
 FlagGroup peer_flags();
 
 // Those that more than one group has.

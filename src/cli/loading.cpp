@@ -179,7 +179,8 @@ void PreparedModel::open(const ModelOptions& options, const Log& log, const Back
 }
 
 Node PreparedModel::node() const {
-  Node node{.network = network.get(), .ranks_per_device = ranks_per_device};
+  Node node{.network = network.get(), .ranks_per_device = ranks_per_device, .hand_off = hand_off};
+  node.hand_off.terms = terms.all;
   for (const auto& backend : backends) node.backends.push_back(backend.get());
   return node;
 }
@@ -194,6 +195,8 @@ PreparedModel prepare_model(const ModelOptions& options, const TextOptions& text
   read_model(options, text, log, plan, model);
   plan(model.config, *model.weights);
   log_plan(options, model.config, model.backends.front()->traits(), model.plan, log);
+  model.terms = model_terms(model, options.dummy_weights);
+  model.hand_off = options.hand_off;
   if (options.engine.layout.nodes > 1) model.network = meet_nodes(options, model, log);
   return model;
 }

@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "cli/backends.h"
+#include "cli/terms.h"
 #include "engine/engine.h"
 #include "server/served_model.h"
 
@@ -41,6 +42,7 @@ struct ModelOptions {
   EngineOptions engine;
   std::string exchange_choice;  // the flag that set the engine's exchange mode
   NodeOptions node;
+  HandOffSite hand_off;      // without its terms
   std::string_view command;  // every node must run the same
 };
 
@@ -77,6 +79,8 @@ struct PreparedModel : ModelFiles {
   Backends backends;
   int ranks_per_device = 1;
   Plan plan;
+  Terms terms;  // that tell the model
+  HandOffSite hand_off;
   std::unique_ptr<Network> network;
 
   // Opens the back ends of this node's ranks.

@@ -15,7 +15,6 @@ constexpr std::string_view kOwnKernels = "baleen has its own kernels, compiled a
 constexpr std::string_view kChunked =
     "long prompts are always chunked, to --max-num-batched-tokens, which changes no result";
 constexpr std::string_view kNoDrafts = "there is no speculative decoding";
-constexpr std::string_view kNoHandOff = "prefill and decode run in one server";
 
 // A plug-in's keys can mean anything, so none is ignored.
 Flag additional_config() {
@@ -51,12 +50,6 @@ FlagGroup peer_flags() {
               refused("--speculative-num-draft-tokens", "N", kNoDrafts),
               refused("--speculative-draft-model-path", "MODEL", kNoDrafts),
 
-              refused("--kv-transfer-config", "JSON", kNoHandOff),
-              refused("--disaggregation-mode", "ROLE", kNoHandOff, "null"),
-              no_effect("--disaggregation-transfer-backend", "NAME", kNoHandOff),
-              no_effect("--disaggregation-bootstrap-port", "N", kNoHandOff),
-              no_effect("--disaggregation-ib-device", "NAME", kNoHandOff),
-              no_effect("--num-reserved-decode-tokens", "N", kNoHandOff),
               additional_config(),
 
               no_effect("--enable-chunked-prefill", "", kChunked),

@@ -20,6 +20,23 @@ std::string request_to_try(const Server& server, const ServedModel& model, bool 
       input);
 }
 
+void log_hand_off(const Settings& settings, const ServiceInfo& info, const Log& log) {
+  const HandOffOptions& options = settings.model.engine.hand_off;
+  if (info.takes_offers) {
+    log.info("Prefill: decode servers take KV at bootstrap port {}, within a lease of {} s",
+             info.hand_off_port, options.lease_seconds);
+    if (const HandOffSite& site = settings.model.hand_off;
+        site.or_any_port && site.port != info.hand_off_port)
+      log.warn("Port {} is in use, so a router that assumes it must be told of {}", site.port,
+               info.hand_off_port);
+  }
+  if (info.takes_claims) {
+    log.info("Decode: requests may name prefill servers at {}; if a hand-off fails, {}",
+             settings.hand_off.peers.text(),
+             options.recompute ? "the prompt is computed here" : "so does its request");
+  }
+}
+
 // A signal handler can reach nothing but a static.
 std::atomic<int> stop_signals = 0;
 
@@ -52,6 +69,12 @@ void run_serve(Settings settings, const Log& log) {
         ServedModel model = served_model(prepared, engine);
         if (!settings.served_names.empty()) model.names = std::move(settings.served_names);
         model.experts.dump_folder = std::filesystem::absolute(settings.dump_folder);
+        model.fingerprint = fmt::format("model-{}/text-{}", fingerprint(prepared.terms),
+                                        fingerprint(text_terms(prepared, settings.text)));
+        model.hand_off = settings.hand_off;
+        if (engine.info().takes_offers)
+          model.hand_off.outward_addresses = outward_addresses(settings.server.host);
+        log_hand_off(settings, engine.info(), log);
         log.info("A request to try: {}", request_to_try(*server, model, !settings.server.api_keys.empty()));
         server->run(model);
       },

@@ -11,6 +11,7 @@
 #include "bench/rebalance_bench.h"
 #include "cli/balance.h"
 #include "cli/expert_flags.h"
+#include "cli/hand_off_flags.h"
 #include "cli/loading.h"
 #include "cli/rank_flags.h"
 #include "server/log.h"
@@ -34,8 +35,10 @@ struct PlanOptions {
 // Everything that flags can set. A command reads the parts whose flags it takes.
 struct Settings {
   ModelOptions model;
-  RankFlags ranks;      // as given; `model` has what they mean
-  ExpertFlags placing;  // likewise
+  RankFlags ranks;       // as given; `model` has what they mean
+  ExpertFlags placing;   // likewise
+  HandOffFlags handing;  // likewise, with `hand_off`
+  ServedHandOff hand_off;
   TextOptions text;
   ServerOptions server;
   std::vector<std::string> served_names;

@@ -1,4 +1,5 @@
 find_package(ucx REQUIRED)
 baleen_library(comm
-  SOURCES local_network.cpp mailroom.cpp meeting.cpp socket.cpp ucx.cpp ucx_network.cpp
+  SOURCES connection.cpp door.cpp freight.cpp local_network.cpp mailroom.cpp meeting.cpp port.cpp socket.cpp
+    tcp_call.cpp terms.cpp ucx.cpp ucx_network.cpp
   PUBLIC baleen_core PRIVATE ucx::ucp ucx::ucs)

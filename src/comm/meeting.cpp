@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <list>
 #include <optional>
-#include <random>
 #include <thread>
 
 #include "comm/bytes.h"
+#include "comm/terms.h"
 #include "core/layout.h"
 #include "core/units.h"
 
@@ -16,15 +16,9 @@ namespace baleen {
 namespace {
 
 using Kind = FrameHead::Kind;
-using Terms = decltype(Rendezvous::terms);
 
-// Anyone can call node 0, so what callers can make it hold is bounded.
-constexpr size_t kMaxHelloBytes = 256 * 1024;
 constexpr size_t kMaxAnswerBytes = Layout::kMaxRanks * kMaxHelloBytes;
-constexpr size_t kMaxStrangers = 64;
-constexpr size_t kMaxDifferences = 32;
 
-constexpr Seconds kSendLimit{5};
 constexpr Seconds kDialLimit{5};
 constexpr Seconds kRedialPause{0.05};
 // Node 0's word on who is missing is worth this much more waiting.
@@ -33,94 +27,12 @@ constexpr Seconds kAnswerGrace{0.5};
 constexpr std::string_view kLoopbackRemedy =
     "only this machine can reach that address, so for nodes elsewhere give --master-addr one that they can";
 
-struct Frame {
-  FrameHead head;
-  std::vector<std::byte> body;
-};
-
-// A connection, as frames.
-class Call {
- public:
-  enum class State : uint8_t { kOpen, kClosed, kForeign };
-
-  Call(Descriptor socket, size_t max_bytes) : socket_(std::move(socket)), max_bytes_(max_bytes) {}
-
-  State state() const { return state_; }
-  pollfd entry() const { return {socket_.get(), POLLIN}; }
-  Descriptor release() { return std::move(socket_); }
-
-  // A failure shows when the call is next read.
-  void send(Kind kind, Network::Bytes body) {
-    const FrameHead head{.kind = kind, .bytes = static_cast<uint32_t>(body.size())};
-    std::vector<std::byte> frame(body.begin(), body.end());
-    frame.insert(frame.begin(), bytes_of(head).begin(), bytes_of(head).end());
-    const Instant deadline = now() + kSendLimit;
-    for (Network::Bytes rest = frame; !rest.empty();) {
-      const ssize_t sent = ::send(socket_.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
-      if (sent >= 0) {
-        rest = rest.subspan(sent);
-      } else if (errno == EAGAIN && now() < deadline) {
-        pollfd writable{socket_.get(), POLLOUT};
-        poll_until({&writable, 1}, deadline);
-      } else {
-        shutdown(socket_.get(), SHUT_RDWR);
-        return;
-      }
-    }
-  }
-  void send(Kind kind, const std::string& text) { send(kind, ByteWriter().write(text).bytes()); }
-
-  // The next frame, if all of it has come.
-  std::optional<Frame> receive() {
-    if (!fill(sizeof(FrameHead))) return {};
-    const auto head = ByteReader(input_).read<FrameHead>();
-    if (head.magic != FrameHead::kMagic || head.bytes > max_bytes_) state_ = State::kForeign;
-    if (!fill(sizeof(FrameHead) + head.bytes)) return {};
-    input_.erase(input_.begin(), input_.begin() + sizeof(FrameHead));
-    return Frame{head, std::exchange(input_, {})};
-  }
-
- private:
-  bool fill(size_t bytes) {
-    std::array<std::byte, 4096> piece;
-    while (state_ == State::kOpen && input_.size() < bytes) {
-      const ssize_t got = recv(socket_.get(), piece.data(), std::min(piece.size(), bytes - input_.size()), 0);
-      if (got > 0) {
-        input_.insert(input_.end(), piece.begin(), piece.begin() + got);
-      } else if (got < 0 && errno == EAGAIN) {
-        return false;
-      } else {
-        state_ = State::kClosed;
-      }
-    }
-    return state_ == State::kOpen;
-  }
-
-  Descriptor socket_;
-  size_t max_bytes_;
-  State state_ = State::kOpen;
-  std::vector<std::byte> input_;
-};
-
 void say(const Rendezvous& rendezvous, const std::string& line) {
   if (rendezvous.log) rendezvous.log(line);
 }
 
 std::string describe_nodes(const std::vector<int>& nodes) {
   return describe_ranks(nodes).replace(0, std::string_view("rank").size(), "node");
-}
-
-// Another node's words, fit for a log.
-std::string printable(std::string text) {
-  constexpr size_t kLongest = 200;
-  if (text.size() > kLongest) text.replace(kLongest, std::string::npos, "...");
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
-  return text;
-}
-
-std::string value_of(const Terms& terms, const std::string& name) {
-  const auto term = std::ranges::find(terms, name, &Terms::value_type::first);
-  return term == terms.end() ? "not set" : term->second;
 }
 
 // Node 0's side. After a difference it stays to refuse the nodes still to come, which would otherwise wait
@@ -163,7 +75,7 @@ class Host {
 
  private:
   struct Guest {
-    Call call;
+    TcpCall call;
     std::string origin;
     bool is_node = false;
     int node = 0;
@@ -198,7 +110,7 @@ class Host {
 
     // Departures first, so that a node that was restarted is not taken for its own double.
     guests_.remove_if([](Guest& guest) {
-      return guest.is_node && (guest.call.receive() || guest.call.state() != Call::State::kOpen);
+      return guest.is_node && (guest.call.receive() || guest.call.state() != TcpCall::State::kOpen);
     });
     guests_.remove_if([&](Guest& guest) { return !guest.is_node && !hear(guest); });
 
@@ -209,14 +121,14 @@ class Host {
       const auto oldest = std::ranges::find(guests_, false, &Guest::is_node);
       if (oldest != guests_.end()) guests_.erase(oldest);
     }
-    guests_.push_back({Call(std::move(socket), kMaxHelloBytes), caller.text()});
+    guests_.push_back({TcpCall(std::move(socket), kMaxHelloBytes), caller.text()});
   }
 
   // Returns whether the guest may stay.
   bool hear(Guest& guest) {
     const std::optional<Frame> frame = guest.call.receive();
-    if (!frame && guest.call.state() != Call::State::kForeign)
-      return guest.call.state() == Call::State::kOpen;
+    if (!frame && guest.call.state() != TcpCall::State::kForeign)
+      return guest.call.state() == TcpCall::State::kOpen;
     try {
       require(frame && frame->head.kind == Kind::kHello, "it is no node");
       admit(guest, *frame);
@@ -234,7 +146,7 @@ class Host {
     }
     int nodes = 0;
     int node = 0;
-    Terms terms;
+    TermList terms;
     ByteReader(hello.body).read_into(nodes, node, terms, guest.card).expect_end();
 
     const auto compare = [&](const std::string& name, const std::string& here, const std::string& there) {
@@ -252,8 +164,7 @@ class Host {
       differ(
           fmt::format("the nodes at {} and {} both have --node-rank {}", twin->origin, guest.origin, node));
     }
-    for (const auto& [name, value] : rendezvous_.terms) compare(name, value, value_of(terms, name));
-    for (const auto& [name, value] : terms) compare(name, value_of(rendezvous_.terms, name), value);
+    for (const auto& [name, here, there] : differences(rendezvous_.terms, terms)) compare(name, here, there);
     guest.is_node = true;
     guest.node = node;
   }
@@ -274,8 +185,7 @@ class Host {
   }
 
   Meeting welcome(Card own) {
-    std::random_device entropy;
-    Meeting meeting{.key = uint64_t{entropy()} << 32 | entropy(),
+    Meeting meeting{.key = random_key(),
                     .cards = std::vector<Card>(rendezvous_.nodes),
                     .lifelines = std::vector<Descriptor>(rendezvous_.nodes)};
     guests_.remove_if([](const Guest& guest) { return !guest.is_node; });
@@ -318,7 +228,7 @@ class Visitor {
           require(hello.bytes().size() <= kMaxHelloBytes, "this node's terms take {}, and the limit is {}",
                   format_bytes(hello.bytes().size()), format_bytes(kMaxHelloBytes));
         }
-        Call call(std::move(socket), kMaxAnswerBytes);
+        TcpCall call(std::move(socket), kMaxAnswerBytes);
         call.send(Kind::kHello, hello.bytes());
         if (std::optional<Meeting> meeting = await_welcome(call)) return std::move(*meeting);
       }
@@ -345,13 +255,13 @@ class Visitor {
     }
   }
 
-  std::optional<Meeting> await_welcome(Call& call) {
+  std::optional<Meeting> await_welcome(TcpCall& call) {
     bool answered = false;
-    while (call.state() == Call::State::kOpen && now() < deadline_ + kAnswerGrace) {
+    while (call.state() == TcpCall::State::kOpen && now() < deadline_ + kAnswerGrace) {
       const std::optional<Frame> frame = call.receive();
       if (!frame) {
         pollfd entry = call.entry();
-        if (call.state() == Call::State::kOpen) poll_until({&entry, 1}, deadline_ + kAnswerGrace);
+        if (call.state() == TcpCall::State::kOpen) poll_until({&entry, 1}, deadline_ + kAnswerGrace);
         continue;
       }
       ByteReader reader(frame->body);
@@ -363,9 +273,9 @@ class Visitor {
       answered = true;
       wait_for(printable(reader.read<std::string>()));
     }
-    require(call.state() != Call::State::kForeign,
+    require(call.state() != TcpCall::State::kForeign,
             "what listens on {} is no node 0; check --master-addr and --master-port", place_);
-    if (call.state() == Call::State::kClosed) {
+    if (call.state() == TcpCall::State::kClosed) {
       wait_for("node 0", "it hung up");
     } else if (!answered) {
       wait_for("node 0", "no answer");
@@ -373,7 +283,7 @@ class Visitor {
     return {};
   }
 
-  Meeting read_welcome(ByteReader& reader, Call& call) const {
+  Meeting read_welcome(ByteReader& reader, TcpCall& call) const {
     Meeting meeting{.lifelines = std::vector<Descriptor>(rendezvous_.nodes)};
     reader.read_into(meeting.key, meeting.cards).expect_end();
     require(meeting.cards.size() == meeting.lifelines.size(), "node 0 introduced {} nodes, not {}",

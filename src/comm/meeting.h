@@ -3,25 +3,10 @@
 // How nodes find each other: each calls node 0, which compares their terms and then gives everyone's card to
 // all.
 
-#include <array>
-
 #include "comm/network.h"
-#include "comm/socket.h"
+#include "comm/tcp_call.h"
 
 namespace baleen {
-
-// What begins everything said at a meeting. It and a refusal stay the same in every version, so that nodes
-// which differ can still tell each other so.
-struct FrameHead {
-  enum class Kind : uint32_t { kRefusal, kHello, kWaiting, kWelcome };
-  static constexpr std::array<char, 6> kMagic = {'b', 'a', 'l', 'e', 'e', 'n'};
-  static constexpr uint16_t kVersion = 1;
-
-  std::array<char, 6> magic = kMagic;
-  uint16_t version = kVersion;
-  Kind kind = Kind::kRefusal;
-  uint32_t bytes = 0;
-};
 
 // How to reach a node.
 using Card = std::vector<std::byte>;

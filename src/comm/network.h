@@ -21,9 +21,10 @@ enum class Topic : uint8_t {
   kReports,
   kVerdict,
   kExperts,
-  kWeights
+  kWeights,
+  kHandOffs
 };
-inline constexpr int kTopics = 9;
+inline constexpr int kTopics = 10;
 inline constexpr size_t kMaxMessageBytes = size_t{256} << 20;
 
 // Messages between the nodes of one server. They arrive whole and, between two nodes and within a topic, in

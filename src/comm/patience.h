@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -30,7 +31,15 @@ class Patience {
 
   Clock::duration idle_for() const { return Clock::now() - since_; }
 
+  // How long to sleep when nothing will wake the thread, as while UCX's sends wait for room at a peer.
+  Clock::duration nap() const {
+    return std::clamp<Clock::duration>(idle_for() / kNapShare, kShortestNap, kLongestNap);
+  }
+
  private:
+  static constexpr int kNapShare = 16;
+  static constexpr std::chrono::microseconds kShortestNap{50};
+  static constexpr std::chrono::milliseconds kLongestNap{10};
   static constexpr std::chrono::microseconds kLongestSpin{1000};
   // A yield that takes longer has let another thread run.
   static constexpr std::chrono::microseconds kLoneYield{20};

@@ -38,22 +38,26 @@ Descriptor open_socket(const Address& address) {
 
 }  // namespace
 
-bool Address::is_loopback() const {
-  const std::string host = host_of(get());
-  return host.starts_with("127.") || host == "::1";
-}
+bool Address::is_loopback() const { return host().starts_with("127.") || host() == "::1"; }
+
+bool Address::is_wildcard() const { return host() == "0.0.0.0" || host() == "::"; }
+
+std::string Address::host() const { return host_of(get()); }
 
 std::string Address::text() const {
-  char port[NI_MAXSERV] = "";
-  getnameinfo(get(), size, nullptr, 0, port, sizeof(port), NI_NUMERICSERV);
-  const std::string host = host_of(get());
-  return fmt::format("{}:{}", storage.ss_family == AF_INET6 ? "[" + host + "]" : host, port);
+  return fmt::format("{}:{}", storage.ss_family == AF_INET6 ? "[" + host() + "]" : host(), port());
 }
 
-std::vector<Address> resolve(const std::string& host, int port) {
+int Address::port() const {
+  return ntohs(storage.ss_family == AF_INET6 ? reinterpret_cast<const sockaddr_in6*>(&storage)->sin6_port
+                                             : reinterpret_cast<const sockaddr_in*>(&storage)->sin_port);
+}
+
+std::vector<Address> resolve(const std::string& host, int port, Lookup lookup) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   const std::string name = bracketed ? host.substr(1, host.size() - 2) : host;
-  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV | (lookup == Lookup::kNone ? AI_NUMERICHOST : 0),
+                       .ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
   const int status = getaddrinfo(name.c_str(), std::to_string(port).c_str(), &hints, &first);
   if (status != 0) fail("cannot resolve '{}': {}", host, gai_strerror(status));
@@ -69,31 +73,42 @@ std::vector<Address> resolve(const std::string& host, int port) {
   return addresses;
 }
 
-Descriptor listen_at(const Address& address) {
+Descriptor try_to_listen(const Address& address, int& error) {
   Descriptor listener = open_socket(address);
   if (bind(listener.get(), address.get(), address.size) == 0 && listen(listener.get(), SOMAXCONN) == 0) {
     return listener;
   }
-  const int error = errno;
+  error = errno;
+  return Descriptor();
+}
+
+Descriptor listen_at(const Address& address) {
+  int error = 0;
+  if (Descriptor listener = try_to_listen(address, error)) return listener;
   fail("node 0 cannot listen on {}: {}; {}", address.text(), reason(error),
        error == EADDRNOTAVAIL ? "--master-addr must be an address of the machine with --node-rank 0"
                               : "start only one node 0, or choose another --master-port");
 }
 
-Descriptor connect_to(const Address& address, Instant deadline) {
+Descriptor start_connecting(const Address& address) {
   Descriptor connection = open_socket(address);
-  int error = connect(connection.get(), address.get(), address.size) == 0 ? 0 : errno;
-  if (error == EINPROGRESS) {
-    pollfd entry{connection.get(), POLLOUT};
-    do {
-      poll_until({&entry, 1}, deadline);
-    } while (entry.revents == 0 && now() < deadline);
-    socklen_t size = sizeof(error);
-    getsockopt(connection.get(), SOL_SOCKET, SO_ERROR, &error, &size);
-    if (entry.revents == 0) error = ETIMEDOUT;
+  if (connect(connection.get(), address.get(), address.size) != 0 && errno != EINPROGRESS) {
+    throw Error(reason());
   }
   // While nobody listens on a local port, the kernel may pick that very port to call it from.
-  if (error == 0 && own_address(connection).text() == address.text()) error = ECONNREFUSED;
+  if (own_address(connection).text() == address.text()) throw Error(reason(ECONNREFUSED));
+  return connection;
+}
+
+Descriptor connect_to(const Address& address, Instant deadline) {
+  Descriptor connection = start_connecting(address);
+  pollfd entry{connection.get(), POLLOUT};
+  do {
+    poll_until({&entry, 1}, deadline);
+  } while (entry.revents == 0 && now() < deadline);
+  int error = ETIMEDOUT;
+  socklen_t size = sizeof(error);
+  if (entry.revents != 0) getsockopt(connection.get(), SOL_SOCKET, SO_ERROR, &error, &size);
   if (error != 0) throw Error(reason(error));
   return connection;
 }
@@ -122,6 +137,12 @@ Interfaces list_interfaces(const Address& address) {
     found.names.insert(name);
     const bool loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0 && address.is_loopback();
     if (loopback || host_of(entry->ifa_addr) == host) found.holder = name;
+    const bool outward = (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP && entry->ifa_addr != nullptr;
+    if (!outward || entry->ifa_addr->sa_family != address.storage.ss_family) continue;
+    // One with a scope, such as fe80::1%eth0, means nothing on another machine.
+    if (const std::string own = host_of(entry->ifa_addr); own.find('%') == std::string::npos) {
+      found.hosts.push_back(own);
+    }
   }
   return found;
 }

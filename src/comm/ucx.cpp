@@ -23,18 +23,13 @@ constexpr size_t kSmallestParcel = 256;
 constexpr size_t kSmallestRegistered = 4096;
 constexpr size_t kMostSpareBytes = 128 * kMiB;
 
-struct Setting {
-  const char* name;
-  const char* value;
-};
-
-constexpr Setting kProcessSettings[] = {
+constexpr UcxSetting kProcessSettings[] = {
     {"MODULES", "^cuda,gda,rocm"},  // these would hook the GPU's runtime
     {"MEMTYPE_CACHE", "n"},
     {"WARN_UNUSED_ENV_VARS", "n"},
 };
 
-constexpr Setting kContextSettings[] = {
+constexpr UcxSetting kContextSettings[] = {
     // Without these, shared memory refuses endpoints whose peer may fail.
     {"POSIX_ERROR_HANDLING", "y"},
     {"SYSV_ERROR_HANDLING", "y"},
@@ -75,7 +70,7 @@ void set_up_process() {
 
 // UCX would listen on every interface, and might choose one that leads to no other node.
 std::set<std::string> unwanted_interfaces(const Address& address) {
-  const auto [all, holder] = list_interfaces(address);
+  const auto [all, holder, hosts] = list_interfaces(address);
   std::set<std::string> others = all;
   const char* chosen = std::getenv("GLOO_SOCKET_IFNAME");
   if (chosen == nullptr || *chosen == 0) return others.erase(holder) != 0 ? others : std::set<std::string>();
@@ -97,16 +92,20 @@ void check_ucx(ucs_status_t status, const std::string& attempt) {
        complaint.empty() ? "" : fmt::format(" ({})", complaint));
 }
 
-UcxContext open_ucx(const Address& address) {
+UcxContext open_ucx(const Address& address, std::span<const UcxSetting> vital) {
   static std::once_flag once;
   std::call_once(once, set_up_process);
 
   ucp_config_t* config = nullptr;
   check_ucx(ucp_config_read(nullptr, nullptr, &config), "read its settings");
   const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> owner(config, ucp_config_release);
-  const auto prefer = [&](const char* name, const char* value) {
-    if (!user_has_set(name)) check_ucx(ucp_config_modify(config, name, value), fmt::format("set {}", name));
+  const auto set = [&](const char* name, const char* value) {
+    check_ucx(ucp_config_modify(config, name, value), fmt::format("set {}", name));
   };
+  const auto prefer = [&](const char* name, const char* value) {
+    if (!user_has_set(name)) set(name, value);
+  };
+  for (const auto& [name, value] : vital) set(name, value);
   for (const auto& [name, value] : kContextSettings) prefer(name, value);
   if (const std::set<std::string> others = unwanted_interfaces(address); !others.empty()) {
     prefer("NET_DEVICES", fmt::format("^{}", fmt::join(others, ",")).c_str());
@@ -136,6 +135,54 @@ std::vector<std::byte> address_of(ucp_worker_h worker) {
   return address;
 }
 
+int events_of(ucp_worker_h worker) {
+  int descriptor = -1;
+  check_ucx(ucp_worker_get_efd(worker, &descriptor), "wait for events");
+  return descriptor;
+}
+
+void on_message(ucp_worker_h worker, ucp_am_recv_callback_t handler, void* argument) {
+  const ucp_am_handler_param_t params{
+      .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                    UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+      .id = kMessageId,
+      .flags = UCP_AM_FLAG_WHOLE_MSG,
+      .cb = handler,
+      .arg = argument};
+  check_ucx(ucp_worker_set_am_recv_handler(worker, &params), "receive");
+}
+
+ucp_ep_h open_endpoint(ucp_worker_h worker, std::span<const std::byte> address, ucp_err_handler_t on_failure,
+                       const std::string& whom) {
+  require(!address.empty(), "{} gave no address", whom);
+  const ucp_ep_params_t params{.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                             UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                             UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                               .address = reinterpret_cast<const ucp_address_t*>(address.data()),
+                               .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                               .err_handler = on_failure};
+  ucp_ep_h endpoint = nullptr;
+  check_ucx(ucp_ep_create(worker, &params, &endpoint), fmt::format("reach {}", whom));
+  return endpoint;
+}
+
+void* break_off(ucp_ep_h endpoint) {
+  const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
+  ucs_status_ptr_t closing = ucp_ep_close_nbx(endpoint, &params);
+  return UCS_PTR_IS_PTR(closing) ? closing : nullptr;
+}
+
+ucp_mem_h register_memory(ucp_context_h context, std::span<std::byte> memory) {
+  const ucp_mem_map_params_t params{
+      .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+      .address = memory.data(),
+      .length = memory.size()};
+  ucp_mem_h registration = nullptr;
+  check_ucx(ucp_mem_map(context, &params, &registration),
+            fmt::format("register {}", format_bytes(memory.size())));
+  return registration;
+}
+
 Parcel::Parcel(size_t capacity)
     : memory_(std::make_unique_for_overwrite<std::byte[]>(capacity)), capacity_(capacity) {}
 
@@ -146,12 +193,7 @@ Parcel::~Parcel() {
 ucp_request_param_t Parcel::parameters(ucp_context_h context) {
   if (capacity_ < kSmallestRegistered) return {};
   if (registration_ == nullptr) {
-    const ucp_mem_map_params_t params{
-        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
-        .address = data(),
-        .length = capacity_};
-    check_ucx(ucp_mem_map(context, &params, &registration_),
-              fmt::format("register {}", format_bytes(capacity_)));
+    registration_ = register_memory(context, {data(), capacity_});
     context_ = context;
   }
   return {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH, .memh = registration_};

@@ -19,8 +19,6 @@
 namespace baleen {
 namespace {
 
-constexpr unsigned kMessageId = 0;
-
 // A peer's messages are fetched this far ahead of the one that is due.
 constexpr size_t kFetchAheadBytes = 8 * kMiB;
 // A peer is dropped if it adds to this much that is out of turn or has no handler.
@@ -31,10 +29,6 @@ constexpr Seconds kLeavingLimit{1};
 constexpr Seconds kLastWords{0.05};
 constexpr int kBeatsPerTimeout = 8;
 constexpr Seconds kLongestBeat{1};
-// While sends wait for room at a peer, UCX cannot say when to wake.
-constexpr int kNapShare = 16;
-constexpr Seconds kShortestNap{50e-6};
-constexpr Seconds kLongestNap{10e-3};
 
 struct Envelope {
   // The first two are numbered.
@@ -163,39 +157,20 @@ class UcxNetwork final : public Network {
   Card open(const Address& address) {
     context_ = open_ucx(address);
     worker_ = open_worker(context_.get());
-    check_ucx(ucp_worker_get_efd(worker_.get(), &worker_events_), "wait for events");
-    const ucp_am_handler_param_t params{
-        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
-                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-        .id = kMessageId,
-        .flags = UCP_AM_FLAG_WHOLE_MSG,
-        .cb =
-            [](void* self, const void* head, size_t head_bytes, void* data, size_t bytes,
-               const ucp_am_recv_param_t* param) {
-              return static_cast<UcxNetwork*>(self)->receive(
-                  {static_cast<const std::byte*>(head), head_bytes}, data, bytes,
-                  param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV);
-            },
-        .arg = this};
-    check_ucx(ucp_worker_set_am_recv_handler(worker_.get(), &params), "receive");
+    worker_events_ = events_of(worker_.get());
+    on_message<&UcxNetwork::receive>(worker_.get(), this);
     return address_of(worker_.get());
   }
 
   void connect(int node, const Card& card, Descriptor lifeline) {
-    require(!card.empty(), "node {} gave no address", node);
     Peer& peer = peers_[node];
     peer.node = node;
     peer.lifeline = std::move(lifeline);
     peer.last_heard = now();
-    const ucp_ep_params_t params{
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
-        .address = reinterpret_cast<const ucp_address_t*>(card.data()),
-        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-        .err_handler = {
-            [](void* lost, ucp_ep_h, ucs_status_t status) { static_cast<Peer*>(lost)->condemn(status); },
-            &peer}};
-    check_ucx(ucp_ep_create(worker_.get(), &params, &peer.endpoint), fmt::format("reach node {}", node));
+    const auto condemn = [](void* lost, ucp_ep_h, ucs_status_t status) {
+      static_cast<Peer*>(lost)->condemn(status);
+    };
+    peer.endpoint = open_endpoint(worker_.get(), card, {condemn, &peer}, fmt::format("node {}", node));
   }
 
   template <class Change>
@@ -410,10 +385,7 @@ class UcxNetwork final : public Network {
     };
     for (Transfer& transfer : peer.departures) abandon(transfer);
     for (auto& [number, transfer] : peer.arrivals) abandon(transfer);
-    const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                     .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    ucs_status_ptr_t closing = ucp_ep_close_nbx(std::exchange(peer.endpoint, nullptr), &params);
-    if (UCS_PTR_IS_PTR(closing)) ucp_request_free(closing);
+    if (void* closing = break_off(std::exchange(peer.endpoint, nullptr))) ucp_request_free(closing);
     peer.lifeline = Descriptor();
   }
 
@@ -423,10 +395,7 @@ class UcxNetwork final : public Network {
     // The first refusal is usually for a message that has just come.
     const bool was_refused = std::exchange(refused_, !armed);
     if (!armed && !was_refused) return;
-    if (!armed) {
-      until = std::min(
-          until, now() + std::clamp<Seconds>(patience_.idle_for() / kNapShare, kShortestNap, kLongestNap));
-    }
+    if (!armed) until = std::min<Instant>(until, now() + patience_.nap());
     std::vector<pollfd> entries = {{bell_.get(), POLLIN}, {worker_events_, POLLIN}};
     bool expecting = false;
     for (const auto& [node, peer] : peers_) {

@@ -2,7 +2,20 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 namespace baleen {
+
+Layout Layout::in_cells() const {
+  if (!has_sides()) return *this;
+  const int size = std::gcd(node_size(Side::kAttention), node_size(Side::kFfn));
+  Layout cells = *this;
+  cells.nodes = ranks() / size;
+  cells.ffn_nodes = ffn_ranks / size;
+  return cells;
+}
+
+const char* name_of(Side side) { return side == Side::kFfn ? "FFN" : "attention"; }
 
 const char* name_of(ExchangeMode mode) {
   return mode == ExchangeMode::kLowLatency ? "low-latency" : "high-throughput";

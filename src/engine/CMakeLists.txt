@@ -9,6 +9,6 @@ baleen_library(engine
   SOURCES agreement.cpp channel.cpp engine.cpp front_end.cpp gathering.cpp leader.cpp messages.cpp planner.cpp
           rank.cpp step_input.cpp switchboard.cpp watch.cpp ${build_name}
           experts/counter.cpp experts/depot.cpp experts/mover.cpp experts/policy.cpp experts/steward.cpp
-          experts/tidings.cpp experts/upkeep.cpp
+          experts/tidings.cpp experts/upkeep.cpp hand_off/desk.cpp hand_off/wharf.cpp
   PUBLIC baleen_checkpoint baleen_exchange baleen_plan baleen_request
-  PRIVATE baleen_comm baleen_runtime baleen_scheduler)
+  PRIVATE baleen_comm baleen_runtime baleen_scheduler baleen_transfer)

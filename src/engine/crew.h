@@ -7,6 +7,7 @@
 #include "engine/experts/steward.h"
 #include "engine/front_end.h"
 #include "engine/gathering.h"
+#include "engine/hand_off/wharf.h"
 #include "engine/switchboard.h"
 #include "engine/watch.h"
 #include "exchange/exchange.h"
@@ -20,8 +21,8 @@ struct Crew {
         plan(std::move(own_plan)),
         ranks(layout().node_ranks(node_of(node.network))),
         watch(plan.steps, node.network),
-        everyone(layout(), 1, node.network, Topic::kStartUp, on_failure()),
-        leaders(layout(), layout().group_size, node.network, Topic::kSteps, on_failure()),
+        everyone(layout(), Gathering::Among::kRanks, node.network, Topic::kStartUp, on_failure()),
+        leaders(layout(), Gathering::Among::kLeaders, node.network, Topic::kSteps, on_failure()),
         switchboard(layout(), node.network, on_failure()),
         front_end(plan.steps, switchboard, node.network, on_failure()),
         steward(plan.steps.experts.counts()
@@ -43,6 +44,10 @@ struct Crew {
   Switchboard switchboard;
   FrontEnd front_end;
   std::unique_ptr<Steward> steward;  // null unless experts' load is counted
+
+  // These two are set before a rank starts.
+  std::string numerics;
+  std::unique_ptr<Wharf> wharf;  // null unless the node hands KV over
 
   // Start-up fills these, with a barrier before they are read.
   std::vector<std::shared_ptr<DeviceLink>> links;

@@ -33,7 +33,9 @@ ServiceInfo describe(const DeviceTraits& device, const ModelConfig& config, cons
           .max_waiting = plan.steps.max_waiting,
           .prefix_caching = plan.steps.prefix_caching,
           .numerics = numerics_of(device, config, plan.steps),
-          .groups = plan.steps.layout().groups};
+          .groups = plan.steps.layout().groups,
+ .takes_offers = plan.steps.hand_off.gives,
+ .takes_claims = plan.steps.hand_off.takes};
 }
 
 // Starts and ends a node's threads. Everything that happens in between is the crew's.
@@ -59,6 +61,7 @@ class NodeEngine final : public Engine {
     crew_.watch.join();
     close(std::nullopt);
     // Every stream is now idle. The ranks' memory goes after what reads and writes it.
+    crew_.wharf.reset();
     crew_.steward.reset();
     crew_.ferry.reset();
     crew_.links.clear();
@@ -71,6 +74,8 @@ class NodeEngine final : public Engine {
       agree_on_pool();
       agree_on_experts();
       info_ = describe(crew_.node.backends.front()->traits(), config, crew_.plan);
+      crew_.numerics = info_.numerics;
+      open_wharf(config, weights);
       if (crew_.plan.steps.exchange.device_links) open_links();
       for (Rank& rank : ranks_)
         threads_.emplace_back([&] { run(rank, [&] { rank.start(config, weights, progress); }); });
@@ -116,8 +121,11 @@ class NodeEngine final : public Engine {
 
  private:
   void agree_on_pool() {
-    for (int* const size : {&crew_.plan.page_count, &crew_.plan.max_model_len})
-      *size = std::ranges::min(crew_.everyone.gather_nodes<int>({size, 1}));
+    const bool has_pool = crew_.plan.steps.attends();
+    for (int* const size : {&crew_.plan.page_count, &crew_.plan.max_model_len}) {
+      const std::vector<int> all = crew_.everyone.gather_nodes<int>({size, has_pool ? 1U : 0U});
+      if (has_pool) *size = std::ranges::min(all);
+    }
   }
 
   void agree_on_experts() {
@@ -136,7 +144,27 @@ class NodeEngine final : public Engine {
         odd - all.begin());
   }
 
+  // Before the weights are read, so that a port in use is an early error.
+  void open_wharf(const ModelConfig& config, const WeightStore& weights) {
+    const StepPlan& steps = crew_.plan.steps;
+    if (steps.hand_off.any()) {
+      const Share share(std::make_shared<ModelDescription>(describe_model(config, weights)), steps.layout(),
+                        crew_.ranks.first);
+      crew_.wharf = std::make_unique<Wharf>(crew_.node, share, steps, crew_.switchboard, crew_.on_failure());
+      info_.hand_off_port = crew_.wharf->port();
+      wharf_ = crew_.wharf.get();
+    }
+    const Port::Card own = crew_.wharf ? crew_.wharf->card() : Port::Card();
+    const std::vector<std::byte> all = crew_.everyone.gather_nodes<std::byte>(ByteWriter().write(own).bytes());
+    std::vector<Port::Card> others;
+    for (ByteReader reader(all); !reader.at_end();) {
+      if (auto card = reader.read<Port::Card>(); !card.empty() && card != own) others.push_back(std::move(card));
+    }
+    if (crew_.wharf) crew_.wharf->open(std::move(others));
+  }
+
   void close(const std::optional<std::string>& failure) {
+    if (Wharf* wharf = wharf_; wharf != nullptr && failure) wharf->close(*failure);
     crew_.front_end.close(failure);
     if (crew_.steward) crew_.steward->close();
   }
@@ -170,7 +198,7 @@ class NodeEngine final : public Engine {
     const bool stopped_in_order = attempt([&] {
       start_rank();
       if (rank.index() == crew_.ranks.first) end_start_up(std::nullopt);
-      if (crew_.layout().member_of(rank.index()) == 0) return Leader(crew_, rank).run();
+      if (crew_.layout().leads(rank.index())) return Leader(crew_, rank).run();
       rank.follow();
     });
     if (!stopped_in_order) attempt([&] { rank.drain(); });
@@ -194,6 +222,7 @@ class NodeEngine final : public Engine {
   std::deque<Rank> ranks_;
   std::vector<std::thread> threads_;
 
+  std::atomic<Wharf*> wharf_ = nullptr;  // the crew's, for the watch's thread
   std::atomic<bool> interrupted_ = false;
   std::atomic<bool> start_up_ended_ = false;
   std::promise<std::optional<std::string>> start_up_;
@@ -206,9 +235,12 @@ std::unique_ptr<Engine> start_engine(const Node& node, const ModelConfig& config
                                      const Plan& plan, const std::function<void(size_t)>& progress) {
   const Layout& layout = plan.steps.layout();
   const int nodes = node.network == nullptr ? 1 : node.network->nodes();
-  require(nodes == layout.nodes && std::ssize(node.backends) == layout.node_size(),
-          "the plan is for {} nodes of {} ranks, and there are {} of {}", layout.nodes, layout.node_size(),
-          nodes, node.backends.size());
+  const Side side = plan.steps.side;
+  require(nodes == layout.nodes && std::ssize(node.backends) == layout.node_size(side),
+          "the plan is for {} nodes of {} ranks, and there are {} of {}", layout.nodes,
+          layout.node_size(side), nodes, node.backends.size());
+  require(layout.side_of_node(node_of(node.network)) == side,
+          "the plan is for the {} side, and node {} is on the other", name_of(side), node_of(node.network));
 
   require(plan.fits(), "{}", plan.shortfall);
 

@@ -15,6 +15,19 @@
 
 namespace baleen {
 
+// How a node deals with other servers, if its plan hands KV over.
+struct HandOffSite {
+  // The address by which they reach this node, or empty for any. Only node 0 of a server that gives listens.
+  std::string host = "127.0.0.1";
+  int port = 0;  // 0 takes any free one
+  bool or_any_port = false;
+  // Names and values that tell the model, and must be the same on both servers. The engine adds its build,
+  // its back end and the cache's format.
+  std::vector<std::pair<std::string, std::string>> terms;
+  // For tests: may change, or hold up, each parcel of KV that is about to leave.
+  std::function<void(std::span<std::byte>)> inspector;
+};
+
 // This process's part of a server. What it points to must outlive the engine, and a network serves one
 // engine.
 struct Node {
@@ -24,6 +37,7 @@ struct Node {
   // Buckets that are split get a second graph that is not, for StepFreedom. It must be the same on all nodes.
   bool unsplit_graphs = false;
   int ranks_per_device = 1;  // that share one GPU
+  HandOffSite hand_off;
 };
 
 // Works out everything that an engine would allocate, reading no weight and asking no other node. Throws

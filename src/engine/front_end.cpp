@@ -9,8 +9,20 @@ std::string stopped_by(const std::optional<std::string>& failure) {
   return "the engine has stopped" + (failure ? ": " + *failure : "");
 }
 
+void add(HandOffStats& total, const HandOffStats& group) {
+  const auto& [leased, awaited, given, expired, taken, failed, taken_bytes] = group;
+  total.leased += leased;
+  total.awaited += awaited;
+  total.given += given;
+  total.expired += expired;
+  total.taken += taken;
+  total.failed += failed;
+  total.taken_bytes += taken_bytes;
+}
+
 void add(GroupStats& total, const GroupStats& group) {
-  const auto& [waiting, running, used_pages, queried_tokens, hit_tokens, preemptions, steps] = group;
+  const auto& [waiting, running, used_pages, queried_tokens, hit_tokens, preemptions, steps, hand_offs] =
+      group;
   total.waiting += waiting;
   total.running += running;
   total.used_pages += used_pages;
@@ -18,6 +30,7 @@ void add(GroupStats& total, const GroupStats& group) {
   total.prefix_hit_tokens += hit_tokens;
   total.preemptions += preemptions;
   total.steps += steps;
+  add(total.hand_offs, hand_offs);
 }
 
 }  // namespace
@@ -75,7 +88,7 @@ ServiceStats FrontEnd::add_up() const {
   for (const Group& group : groups_) {
     GroupStats& own = stats.groups.emplace_back(group.stats);
     own.waiting += static_cast<int>(group.sent - group.arrived);
-    if (closed_) own.waiting = own.running = own.used_pages = 0;
+    if (closed_) own.waiting = own.running = own.used_pages = own.hand_offs.leased = own.hand_offs.awaited = 0;
     add(stats, own);
   }
   return stats;

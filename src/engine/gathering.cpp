@@ -4,15 +4,16 @@
 
 namespace baleen {
 
-Gathering::Gathering(const Layout& layout, int stride, Network* network, Topic topic, FailureHandler failed)
+Gathering::Gathering(const Layout& layout, Among among, Network* network, Topic topic, FailureHandler failed)
     : layout_(layout),
-      stride_(stride),
+      stride_(among == Among::kLeaders ? layout.group_size : 1),
+      parties_(among == Among::kLeaders ? layout.groups : layout.ranks()),
       channel_(network, topic, std::bind_front(&Gathering::hear, this), std::move(failed)) {}
 
 Range Gathering::parties_in(int node) const {
   const Range ranks = layout_.node_ranks(node);
-  const int first = ceil_div(ranks.first, stride_);
-  return {first, ceil_div(ranks.end(), stride_) - first};
+  const auto before = [&](int rank) { return std::min(ceil_div(rank, stride_), parties_); };
+  return {before(ranks.first), before(ranks.end()) - before(ranks.first)};
 }
 
 std::shared_ptr<const Gathering::Round> Gathering::take_part(Range parties, std::span<const std::byte> part) {
@@ -52,8 +53,7 @@ void Gathering::hear(int from, ByteReader& message) {
 
 std::shared_ptr<Gathering::Round> Gathering::find_round(uint64_t number) {
   std::shared_ptr<Round>& round = unfinished_[number];
-  const int parties = layout_.ranks() / stride_;
-  if (!round) round = std::make_shared<Round>(Round{std::vector<Part>(parties), parties});
+  if (!round) round = std::make_shared<Round>(Round{std::vector<Part>(parties_), parties_});
   return round;
 }
 

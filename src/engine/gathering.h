@@ -16,8 +16,9 @@ namespace baleen {
 // sends one message to each of the others. A round has no deadline of its own: the Watch interrupts it.
 class Gathering {
  public:
-  // The parties are the ranks 0, `stride`, 2 * `stride` and so on.
-  Gathering(const Layout& layout, int stride, Network* network, Topic topic, FailureHandler failed);
+  enum class Among : uint8_t { kRanks, kLeaders };
+
+  Gathering(const Layout& layout, Among among, Network* network, Topic topic, FailureHandler failed);
 
   // Returns the parties' values one after another, in order of rank. Throws Interrupted.
   template <Plain T>
@@ -56,7 +57,8 @@ class Gathering {
   void count(uint64_t number, int parties);
 
   const Layout layout_;
-  const int stride_;
+  const int stride_;  // the parties are the ranks 0, `stride_`, 2 * `stride_` and so on
+  const int parties_;
 
   std::mutex mutex_;
   std::condition_variable completed_;

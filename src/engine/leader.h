@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 
+#include "engine/hand_off/desk.h"
 #include "engine/rank.h"
 #include "scheduler/scheduler.h"
 
@@ -25,7 +26,7 @@ class Leader {
   void read_mail();
   void wake_others();
   bool take_round(Step step);
-  void commit(const Step& step, std::span<const SampleOutcome> outcomes);
+  void commit(const Step& step, const LaunchedStep& launched);
   void announce();
 
   Crew& crew_;
@@ -36,6 +37,7 @@ class Leader {
   std::deque<Directive> directives_;
   bool moving_experts_ = false;
   bool stopping_ = false;
+  bool stalled_ = false;    // nothing can run before some mail has come
   uint64_t rounds_ = 0;     // taken so far
   uint64_t due_round_ = 0;  // the last that other leaders are known to expect
 
@@ -44,6 +46,8 @@ class Leader {
   int64_t arrivals_ = 0;
   std::map<StepKind, int64_t> step_kinds_;
   bool changed_ = false;
+
+  Desk desk_;
 };
 
 }  // namespace baleen

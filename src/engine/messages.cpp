@@ -15,21 +15,41 @@ auto fields_of(Is<SamplingParams> auto& value) {
   auto& [temperature, top_k, top_p, min_p, repetition, frequency, presence, logit_bias, seed] = value;
   return std::tie(temperature, top_k, top_p, min_p, repetition, frequency, presence, logit_bias, seed);
 }
+auto fields_of(Is<KvClaim> auto& value) {
+  auto& [key, host, port] = value;
+  return std::tie(key, host, port);
+}
 auto fields_of(Is<Request> auto& value) {
-  auto& [prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority] = value;
-  return std::tie(prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority);
+  auto& [prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority, forced,
+         offer, claim] = value;
+  return std::tie(prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority,
+                  forced, offer, claim);
 }
 auto fields_of(Is<Arrival> auto& value) {
   auto& [id, request] = value;
   return std::tie(id, request);
 }
+auto fields_of(Is<transfer::Source> auto& value) {
+  auto& [card, lease, slices] = value;
+  return std::tie(card, lease, slices);
+}
+auto fields_of(Is<transfer::Manifest> auto& value) {
+  auto& [source, papers] = value;
+  return std::tie(source, papers);
+}
+auto fields_of(Is<HandOffEvent> auto& value) {
+  auto& [kind, id, failure, manifest, bytes] = value;
+  return std::tie(kind, id, failure, manifest, bytes);
+}
 auto fields_of(Is<Mail> auto& value) {
-  auto& [arrivals, cancellations, flush, stop, controls, round, directives, moving] = value;
-  return std::tie(arrivals, cancellations, flush, stop, controls, round, directives, moving);
+  auto& [arrivals, cancellations, flush, stop, controls, round, directives, moving, hand_offs] = value;
+  return std::tie(arrivals, cancellations, flush, stop, controls, round, directives, moving, hand_offs);
 }
 auto fields_of(Is<LaneInput> auto& value) {
-  auto& [tokens, positions, first_pages, requests, generated_rows, segments, samples, sources] = value;
-  return std::tie(tokens, positions, first_pages, requests, generated_rows, segments, samples, sources);
+  auto& [tokens, positions, first_pages, requests, generated_rows, segments, samples, sources, given, kept] =
+      value;
+  return std::tie(tokens, positions, first_pages, requests, generated_rows, segments, samples, sources, given,
+                  kept);
 }
 auto fields_of(Is<History> auto& value) {
   auto& [seat, prompt_length, tokens] = value;
@@ -48,9 +68,15 @@ auto fields_of(Is<ScoredToken> auto& value) {
   auto& [token, logprob, rank, top] = value;
   return std::tie(token, logprob, rank, top);
 }
+auto fields_of(Is<Papers> auto& value) {
+  auto& [prompt, numerics, alternatives, last_state, prompt_scores, cached_tokens] = value;
+  return std::tie(prompt, numerics, alternatives, last_state, prompt_scores, cached_tokens);
+}
 auto fields_of(Is<Update> auto& value) {
-  auto& [prompt_scores, tokens, finish, error, group, cached_tokens, scheduled, time] = value;
-  return std::tie(prompt_scores, tokens, finish, error, group, cached_tokens, scheduled, time);
+  auto& [prompt_scores, tokens, finish, error, hand_off_failed, group, cached_tokens, scheduled, time] =
+      value;
+  return std::tie(prompt_scores, tokens, finish, error, hand_off_failed, group, cached_tokens, scheduled,
+                  time);
 }
 auto fields_of(Is<std::pair<RequestId, Update>> auto& value) { return std::tie(value.first, value.second); }
 auto fields_of(Is<Report> auto& value) {
@@ -68,6 +94,9 @@ void put(ByteWriter& out, const T& value) {
   } else if constexpr (requires { fields_of(value.front()); }) {
     out.write(value.size());
     for (const auto& element : value) put(out, element);
+  } else if constexpr (requires { fields_of(value.value()); }) {
+    out.write(value.has_value());
+    if (value) put(out, *value);
   } else {
     out.write(value);
   }
@@ -79,6 +108,8 @@ void get(ByteReader& in, T& value) {
     std::apply([&](auto&... field) { (get(in, field), ...); }, fields_of(value));
   } else if constexpr (requires { fields_of(value.front()); }) {
     for (auto left = in.read<size_t>(); left > 0; --left) get(in, value.emplace_back());
+  } else if constexpr (requires { fields_of(value.value()); }) {
+    if (in.read<bool>()) get(in, value.emplace());
   } else {
     in.read_into(value);
   }
@@ -102,10 +133,12 @@ void Mail::append(Mail&& later) {
   round = std::max(round, later.round);
   std::ranges::copy(later.directives, std::back_inserter(directives));
   if (later.moving) moving = later.moving;
+  std::ranges::move(later.hand_offs, std::back_inserter(hand_offs));
 }
 
 void encode(ByteWriter& out, const Mail& mail) { put(out, mail); }
 void encode(ByteWriter& out, const Order& order) { put(out, order); }
+void encode(ByteWriter& out, const Papers& papers) { put(out, papers); }
 void encode(ByteWriter& out, Report report) {
   shift_times(report, -Update::Clock::now().time_since_epoch());
   put(out, report);
@@ -113,6 +146,7 @@ void encode(ByteWriter& out, Report report) {
 
 void decode(ByteReader& in, Mail& mail) { get(in, mail); }
 void decode(ByteReader& in, Order& order) { get(in, order); }
+void decode(ByteReader& in, Papers& papers) { get(in, papers); }
 void decode(ByteReader& in, Report& report) {
   get(in, report);
   shift_times(report, Update::Clock::now().time_since_epoch());

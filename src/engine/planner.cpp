@@ -4,6 +4,7 @@
 
 #include "engine/agreement.h"
 #include "engine/experts/upkeep.h"
+#include "engine/hand_off/wharf.h"
 #include "plan/allowances.h"
 #include "runtime/runner.h"
 
@@ -13,7 +14,8 @@ namespace {
 // Rank 0 has the widest slices, but another's can take more room or more scratch.
 Footprint largest_footprint(const Planner& planner, const StepPlan& steps) {
   const ModelConfig& config = planner.model->config;
-  const std::vector<Share> shares = Share::distinct(planner.model, steps.layout(), steps.experts.redundant);
+  const std::vector<Share> shares =
+      Share::distinct(planner.model, steps.layout(), steps.experts.redundant, steps.side);
   Footprint most{.staging_bytes = Runner::staging_bytes(config, steps)};
   for (const Share& share : shares) {
     const WeightBytes weights = share.weight_bytes(planner.sizing);
@@ -26,6 +28,7 @@ Footprint largest_footprint(const Planner& planner, const StepPlan& steps) {
     Upkeep::add_to(most, planner.sizing, share, steps);
   }
   most.add_caches(shares.front(), steps);
+  Wharf::add_to(most, shares.front(), steps);
 
   int passes = 0;
   for (const StepShape& shape : graph_shapes(steps, planner.node.unsplit_graphs)) passes += shape.lanes();
@@ -33,7 +36,7 @@ Footprint largest_footprint(const Planner& planner, const StepPlan& steps) {
 
   if (steps.layout().ranks() > 1) {
     const auto allocated = [](size_t bytes) { return round_up(bytes, Arena::kAlignment); };
-    const Exchange::Bytes exchange = Exchange::measure(steps.exchange);
+    const Exchange::Bytes exchange = Exchange::measure(steps.exchange, shares.front().rank());
     most.exchange_bytes = allocated(exchange.device);
     most.exchange_host_bytes = allocated(exchange.host) + allocated(exchange.staging);
   }

@@ -51,6 +51,7 @@ void Rank::load(const ModelConfig& config, const WeightStore& weights,
   // An interruption that comes too early to see the runner ends the barrier that follows.
   ready_runner_ = &runner_.emplace(backend, *model_, crew_.plan);
   crew_.exchanges[local_] = runner_->exchange();
+  if (crew_.wharf) crew_.wharf->attach(backend, share, runner_->caches());
   if (crew_.steward) upkeep_.emplace(backend, crew_.plan, *model_, *runner_, *crew_.steward);
 }
 
@@ -115,8 +116,10 @@ Rank::Flight Rank::launch(std::shared_ptr<const Order> order, Completion complet
   if (agreement.trace_layers) {
     trace = [&](int lane, int layer, std::span<const uint64_t> digests) {
       const LaneInput& rows = input.lanes[lane];
-      for (int row = 0; row < rows.rows(); ++row)
-        flight.digests.push_back({rows.requests[row], rows.positions[row], layer, rank_, digests[row]});
+      for (int row = 0; row < rows.rows(); ++row) {
+        if (rows.positions[row] >= 0)
+          flight.digests.push_back({rows.requests[row], rows.positions[row], layer, rank_, digests[row]});
+      }
     };
   }
   ++steps_;
@@ -130,7 +133,7 @@ void Rank::complete() {
   const Flight flight = *std::exchange(current_, std::nullopt);
   flight.launched.wait();
   observe(flight);
-  if (flight.completion) flight.completion(flight.launched.outcomes);
+  if (flight.completion) flight.completion(flight.launched);
 }
 
 void Rank::observe(const Flight& flight) {
@@ -139,7 +142,7 @@ void Rank::observe(const Flight& flight) {
     RoutingReport report{.picks = runner_->read_picks(agreement.shape, input)};
     for (const LaneInput& lane : input.lanes) {
       report.prompt_rows += lane.rows() - lane.generated_rows;
-      report.generated_rows += lane.generated_rows;
+      report.generated_rows += lane.generated_rows - static_cast<int>(std::ranges::count(lane.positions, -1));
     }
     crew_.front_end.report_routing(report);
   }

@@ -18,7 +18,7 @@ namespace baleen {
 class Rank {
  public:
   // Hears a step's outcomes once its checks have passed.
-  using Completion = std::function<void(std::span<const SampleOutcome>)>;
+  using Completion = std::function<void(const LaunchedStep&)>;
 
   Rank(Crew& crew, int rank);
 

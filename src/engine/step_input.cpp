@@ -72,7 +72,7 @@ struct Piece {
   Range prompt;  // of positions
   Range generated;
   Range scored;
-  bool draws;
+  bool last;  // of its work
 };
 
 Piece make_piece(const Work& work, int32_t first_page, Range positions) {
@@ -85,17 +85,20 @@ Piece make_piece(const Work& work, int32_t first_page, Range positions) {
           .prompt = within(work.first_position, work.prompt_rows),
           .generated = within(work.first_position + work.prompt_rows, work.generated_rows),
           .scored = within(work.first_scored, work.scored_rows),
-          .draws = work.draws && positions.end() == work.first_position + work.rows()};
+          .last = positions.end() == work.first_position + work.rows()};
 }
 
 void fill_lane(std::span<const Piece> pieces, LaneInput& lane, StepInput& input) {
   // Generated rows come first, so each piece's rows lie in up to two places.
-  for (const Piece& piece : pieces)
+  for (const Piece& piece : pieces) {
     add_rows(*piece.work->sequence, piece.generated.first, piece.generated.count, piece.first_page, lane);
+    if (!piece.work->given_state.empty()) lane.positions.back() = -1;
+  }
   lane.generated_rows = lane.rows();
 
   int generated_end = 0;
-  for (const auto& [work, first_page, prompt, generated, scored, draws] : pieces) {
+  int given = 0;
+  for (const auto& [work, first_page, prompt, generated, scored, last] : pieces) {
     const Sequence& sequence = *work->sequence;
     const int first_row = lane.rows();
     generated_end += generated.count;
@@ -109,8 +112,13 @@ void fill_lane(std::span<const Piece> pieces, LaneInput& lane, StepInput& input)
                               .scored_token = sequence.tokens[position + 1],
                               .top_logprobs = *sequence.request.prompt_logprobs});
     }
-    if (!draws) continue;
-    lane.sample_sources.push_back((generated.count > 0 ? generated_end : lane.rows()) - 1);
+    if (!last) continue;
+    const int last_row = (generated.count > 0 ? generated_end : lane.rows()) - 1;
+    if (work->keeps_state()) lane.kept_rows.push_back(last_row);
+    if (!work->draws) continue;
+    const std::vector<std::byte>& state = work->given_state;
+    lane.given_states.insert(lane.given_states.end(), state.begin(), state.end());
+    lane.sample_sources.push_back(state.empty() ? last_row : ~given++);
     lane.samples.push_back(make_draw(sequence, work->first_position + work->rows(), input.biases));
     if (work->first_draw && lane.samples.back().penalized())
       input.histories.push_back({*sequence.seat, sequence.prompt_length(), sequence.tokens});

@@ -3,6 +3,13 @@
 #include "runtime/interrupted.h"
 
 namespace baleen {
+namespace {
+
+Range followers_in(const Layout& layout, int group) {
+  return {layout.group_ranks(group).first + 1, layout.group_size - 1};
+}
+
+}  // namespace
 
 Switchboard::Switchboard(const Layout& layout, Network* network, FailureHandler failed)
     : layout_(layout),
@@ -33,7 +40,13 @@ void Switchboard::send_mail(int group, Mail mail) {
 }
 
 void Switchboard::send_order(int group, const std::shared_ptr<const Order>& order) {
-  deliver(group, order);
+  if (group == 0 && layout_.has_sides()) {
+    ByteWriter message;
+    encode(message.write(Kind::kFfnOrder, group), Order{order->agreement});
+    for (int node = layout_.first_node(Side::kFfn); node < layout_.nodes; ++node)
+      channel_.send(node, message);
+  }
+  deliver(followers_in(layout_, group), order);
   const int last_node = layout_.node_of(layout_.group_ranks(group).end() - 1);
   if (last_node == channel_.node()) return;
   ByteWriter message;
@@ -51,7 +64,7 @@ void Switchboard::hear(int /*from*/, ByteReader& message) {
   } else {
     const auto order = std::make_shared<Order>();
     decode(message, *order);
-    deliver(group, order);
+    deliver(kind == Kind::kFfnOrder ? layout_.side_ranks(Side::kFfn) : followers_in(layout_, group), order);
   }
 }
 
@@ -60,9 +73,8 @@ void Switchboard::deliver(int group, Mail mail) {
   post(inbox, [&] { (inbox.mail ? *inbox.mail : inbox.mail.emplace()).append(std::move(mail)); });
 }
 
-void Switchboard::deliver(int group, const std::shared_ptr<const Order>& order) {
-  const Range members = layout_.group_ranks(group);
-  for (int rank = members.first + 1; rank < members.end(); ++rank) {
+void Switchboard::deliver(Range ranks, const std::shared_ptr<const Order>& order) {
+  for (int rank = ranks.first; rank < ranks.end(); ++rank) {
     if (!ranks_.holds(rank)) continue;
     Inbox& inbox = inbox_of(rank);
     post(inbox, [&] { inbox.orders.push_back(order); });

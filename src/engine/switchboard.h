@@ -17,7 +17,7 @@ class Switchboard {
   Switchboard(const Layout& layout, Network* network, FailureHandler failed);
 
   void send_mail(int group, Mail mail);
-  // To every member but the leader.
+  // To every member but the leader. FFN ranks follow the first group, and get its agreement without rows.
   void send_order(int group, const std::shared_ptr<const Order>& order);
 
   // For this node's ranks, which sleep here when they have nothing to do. Both throw Interrupted.
@@ -27,7 +27,7 @@ class Switchboard {
   void interrupt();
 
  private:
-  enum class Kind : uint8_t { kMail, kOrder };
+  enum class Kind : uint8_t { kMail, kOrder, kFfnOrder };
 
   struct Inbox {
     std::mutex mutex;
@@ -41,7 +41,7 @@ class Switchboard {
   static void post(Inbox& inbox, const Change& change);
   Inbox& inbox_of(int rank);
   void deliver(int group, Mail mail);
-  void deliver(int group, const std::shared_ptr<const Order>& order);
+  void deliver(Range ranks, const std::shared_ptr<const Order>& order);
   void hear(int from, ByteReader& message);
 
   const Layout layout_;

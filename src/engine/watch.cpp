@@ -106,14 +106,14 @@ void Watch::abandon() {
   Lock lock(mutex_);
   if (ranks_present().empty()) return;
   lock.unlock();
-  fail(fmt::format("lost {}: node {} was shut down", describe_ranks(list_of(ranks_)), channel_.node()));
+  fail(fmt::format("lost {}: node {} was shut down", name(list_of(ranks_)), channel_.node()));
 }
 
 void Watch::lose(int node, const std::string& why) {
   Lock lock(mutex_);
   if (nodes_[node].done) return;
   lock.unlock();
-  fail(fmt::format("lost {}: {}", describe_ranks(list_of(layout_.node_ranks(node))), why));
+  fail(fmt::format("lost {}: {}", name(list_of(layout_.node_ranks(node))), why));
 }
 
 void Watch::hear(int from, ByteReader& message) {
@@ -218,8 +218,14 @@ std::string Watch::verdict() const {
                       std::back_inserter(silent));
   }
   if (silent.empty()) return late_error_.value_or(unmet_wait_.value_or(*symptom_));
-  return fmt::format("{} {} not responded {}", describe_ranks(silent), silent.size() == 1 ? "has" : "have",
-                     allowance_);
+  return fmt::format("{} {} not responded {}", name(silent), silent.size() == 1 ? "has" : "have", allowance_);
+}
+
+// With their side, where there are two and the ranks are all on one.
+std::string Watch::name(const std::vector<int>& ranks) const {
+  const bool attends = layout_.attends(ranks.front());
+  if (!layout_.has_sides() || attends != layout_.attends(ranks.back())) return describe_ranks(ranks);
+  return fmt::format("{} {}", name_of(attends ? Side::kAttention : Side::kFfn), describe_ranks(ranks));
 }
 
 std::vector<int> Watch::ranks_present() const {

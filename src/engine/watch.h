@@ -74,6 +74,7 @@ class Watch {
   void miss_deadline(int rank, uint64_t step);
   void call_roll(Lock& lock);
   std::string verdict() const;
+  std::string name(const std::vector<int>& ranks) const;
   std::vector<int> ranks_present() const;
   void hear(int from, ByteReader& message);
   void lose(int node, const std::string& why);

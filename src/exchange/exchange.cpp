@@ -53,15 +53,15 @@ struct Exchange::Staging {
   Fault fault;
 };
 
-Exchange::Bytes Exchange::measure(const ExchangePlan& plan) {
+Exchange::Bytes Exchange::measure(const ExchangePlan& plan, int rank) {
   Arena device(nullptr, kAlignment);
   Arena host(nullptr, kAlignment);
-  const Post post(plan, 0, device, host);
+  const Post post(plan, rank, device, host);
   return {device.used_bytes(), host.used_bytes(), Staging::kCount * sizeof(Staging)};
 }
 
 Exchange::Exchange(Backend& backend, Stream& stream, const ExchangePlan& plan, int rank) : stream_(stream) {
-  const Bytes bytes = measure(plan);
+  const Bytes bytes = measure(plan, rank);
   staging_ = backend.allocate_host(bytes.staging);
   device_memory_ = backend.allocate(bytes.device);
   host_memory_ = backend.allocate_host(bytes.host);

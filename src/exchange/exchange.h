@@ -33,8 +33,8 @@ class Exchange {
     size_t host = 0;     // what the network reads and writes
     size_t staging = 0;  // host memory too
   };
-  // The same on every rank.
-  static Bytes measure(const ExchangePlan& plan);
+  // The same on every rank of a side.
+  static Bytes measure(const ExchangePlan& plan, int rank = 0);
 
   // `stream` is the one that all of the rank's steps run on.
   Exchange(Backend& backend, Stream& stream, const ExchangePlan& plan, int rank);

@@ -20,7 +20,8 @@ struct BoxName {
 
   Kind kind = Kind::kDispatch;
   uint8_t lane = 0;
-  uint16_t set = 0;  // the ExchangeMode, or which of a group's boxes
+  uint8_t set = 0;     // the ExchangeMode, or which of a group's boxes
+  uint8_t reader = 0;  // the rank that keeps it at the other end
   int32_t writer = 0;
 
   auto operator<=>(const BoxName&) const = default;

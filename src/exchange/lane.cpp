@@ -17,7 +17,7 @@ constexpr double kLongestWaitSeconds = 1e9;
 
 // The most picks that can come to one rank when no home sends more than `rows`.
 int most_picks(const ExchangePlan& plan, int rows) {
-  return plan.layout.ranks() * rows * std::min(plan.rule.picks, plan.slots_per_block());
+  return plan.layout.attention_ranks() * rows * std::min(plan.rule.picks, plan.slots_per_block());
 }
 
 // A round's last visit may run past its end.
@@ -160,6 +160,7 @@ void Lane::dispatch(int layer, const OwnPicks& picks, const Operand& input) {
   require(picks.rows <= most_own_rows_, "rank {} has {} rows in a step that was agreed to have at most {}",
           post_.rank, picks.rows, most_own_rows_);
   token_dtype_ = post.port.token_dtype(input);
+  if (!post_.plan.layout.attends(post_.rank)) return;
   const Turn out = turn(Leg::kOut, layer);
   stream_.exchange({DispatchArgs{out, post.port, routing_of(picks), input}});
   signal(out, post.outboxes, token_record_bytes(token_dtype_, post.port.hidden), post.port.sent);
@@ -167,6 +168,7 @@ void Lane::dispatch(int layer, const OwnPicks& picks, const Operand& input) {
 
 void Lane::serve(int layer, const HeldExperts& experts, Scratch scratch) {
   const ExchangePlan& plan = post_.plan;
+  if (!plan.layout.holders().holds(post_.rank)) return;
   const ExpertPost& post = experts_post();
   const ExpertPort& port = post.port;
   const Turn out = turn(Leg::kOut, layer);
@@ -196,7 +198,7 @@ void Lane::serve(int layer, const HeldExperts& experts, Scratch scratch) {
   };
   if (mode_ == ExchangeMode::kLowLatency) {
     const int most = most_picks(plan, most_own_rows_);
-    const int even = most_own_rows_ * port.picks * plan.layout.expert_slices;
+    const int even = plan.even_picks(most_own_rows_);
     if (most > 0) run_round({0, most, std::min(even, most)}, most);
   } else {
     stream_.download(post_.totals, port.totals, sizeof(VisitTotals));
@@ -216,13 +218,14 @@ void Lane::serve(int layer, const HeldExperts& experts, Scratch scratch) {
 }
 
 void Lane::await_neighbours(int layer) {
-  const Layout& layout = post_.plan.layout;
-  await(turn(Leg::kBack, layer), experts_post().neighbours, 0, nullptr,
-        layout.node_ranks(layout.node_of(post_.rank)));
+  const ExpertPost& post = experts_post();
+  const Layout& cells = post.port.layout;
+  await(turn(Leg::kBack, layer), post.neighbours, 0, nullptr, cells.node_ranks(cells.node_of(post_.rank)));
 }
 
 void Lane::settle(int layer, const OwnPicks& picks, const Matrix& shared, const Matrix& out) {
   const Layout& layout = post_.plan.layout;
+  if (!layout.attends(post_.rank)) return;
   const ExpertPost& post = experts_post();
   const Turn back = turn(Leg::kBack, layer);
   if (layout.nodes == 1) {

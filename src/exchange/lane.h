@@ -55,7 +55,8 @@ class Lane {
   // `part` has this member's slice of the vocabulary, and `logits` gets all of them.
   void spread_logits(const Matrix& part, const Matrix& logits);
 
-  // Among all ranks, which all make these three calls for every MoE layer, with rows or without.
+  // Among all ranks, which all make these three calls for every MoE layer, with rows or without. Where there
+  // are two sides, a rank enqueues nothing for the calls that are the other side's.
   //
   // The codes travel if `input` has them, which must be so on every rank or on none, rows or no rows.
   void dispatch(int layer, const OwnPicks& picks, const Operand& input);

@@ -27,16 +27,25 @@ int relay_capacity(const ExpertPort& port) {
   return port.rows * std::min(port.layout.expert_slices, port.layout.node_size()) * port.places_per_slice();
 }
 
+// Whether tokens go from a rank to the cell of another, and so replies the other way.
+bool sends_to(const Layout& layout, int home, int gateway) {
+  return layout.attends(home) && layout.holders().holds(gateway);
+}
+
+// Boxes that nobody would write are left empty, and operations skip them.
 ExpertPost make_expert_post(const ExchangePlan& plan, int rank, int rows, Arena& device, Arena& host,
                             Arena& wire) {
-  const Layout& layout = plan.layout;
-  const size_t all_rows = static_cast<size_t>(layout.ranks()) * rows;
+  const Layout layout = plan.layout.in_cells();
+  const size_t all_rows =
+      layout.holders().holds(rank) ? static_cast<size_t>(layout.attention_ranks()) * rows : 0;
   ExpertPost post{.outboxes = make_list(device, layout.nodes),
                   .inboxes = make_list(device, layout.ranks()),
                   .relay_outboxes = make_list(device, layout.nodes),
                   .relay_inboxes = make_list(device, layout.nodes),
                   .replied = make_list(device, 1),
                   .neighbours = make_list(device, layout.node_size()),
+                  .arrivals = std::vector<Box>(layout.nodes),
+                  .trays = std::vector<std::byte*>(layout.nodes),
                   .trays_on_device = device.take<std::byte*>(layout.ranks())};
   ExpertPort& port = post.port;
   port = {.layout = layout,
@@ -57,22 +66,28 @@ ExpertPost make_expert_post(const ExchangePlan& plan, int rank, int rows, Arena&
           .relay_outboxes = post.relay_outboxes.on_device,
           .relay_inboxes = post.relay_inboxes.on_device,
           .relayed = device.take<int32_t>(layout.nodes)};
-  port.claims = device.take<Claim>(layout.nodes > 1 ? port.tray_places() : 0);
+  port.claims = device.take<Claim>(layout.nodes > 1 && layout.attends(rank) ? port.tray_places() : 0);
   post.replied.boxes[0] = make_box(device, device, 0, 0, rank);
 
-  for (int node = 0; node < layout.nodes; ++node) {
-    post.trays.push_back(
-        device.take<std::byte>(static_cast<size_t>(port.tray_places()) * port.reply_bytes()));
-    const int other = layout.gateway(rank, node);
+  for (int cell = 0; cell < layout.nodes; ++cell) {
+    const int other = layout.gateway(rank, cell);
+    // A home looks into its own tray even where no reply can come that way.
+    if (other == rank ? layout.attends(rank) : sends_to(layout, other, rank))
+      post.trays[cell] = device.take<std::byte>(static_cast<size_t>(port.tray_places()) * port.reply_bytes());
     if (other == rank) {
-      post.outboxes.boxes[node] =
-          post.arrivals.emplace_back(make_box(device, device, rows, token_bytes(port), rank));
+      if (sends_to(layout, rank, rank))
+        post.outboxes.boxes[cell] = post.arrivals[cell] =
+            make_box(device, device, rows, token_bytes(port), rank);
       continue;
     }
-    post.outboxes.boxes[node] = make_box(host, wire, rows, token_bytes(port), rank);
-    post.arrivals.push_back(make_box(host, wire, rows, token_bytes(port), other));
-    post.relay_outboxes.boxes[node] = make_box(host, wire, relay_capacity(port), port.reply_bytes(), rank);
-    post.relay_inboxes.boxes[node] = make_box(host, wire, relay_capacity(port), port.reply_bytes(), other);
+    if (sends_to(layout, rank, other)) {
+      post.outboxes.boxes[cell] = make_box(host, wire, rows, token_bytes(port), rank);
+      post.relay_inboxes.boxes[cell] = make_box(host, wire, relay_capacity(port), port.reply_bytes(), other);
+    }
+    if (sends_to(layout, other, rank)) {
+      post.arrivals[cell] = make_box(host, wire, rows, token_bytes(port), other);
+      post.relay_outboxes.boxes[cell] = make_box(host, wire, relay_capacity(port), port.reply_bytes(), rank);
+    }
   }
   return post;
 }
@@ -102,7 +117,7 @@ LanePost make_lane_post(const ExchangePlan& plan, int rank, int lane, Arena& dev
     post.experts[static_cast<int>(mode)] = make_expert_post(
         plan, rank, lane_rows(plan.dispatch_rows(mode), lane), device, host, linked ? device : host);
   }
-  if (plan.layout.group_size == 1) return post;
+  if (plan.layout.group_size == 1 || !plan.layout.attends(rank)) return post;
 
   const int rows = lane_rows(plan.group_rows, lane);
   const auto bytes_of = [](size_t count, DType dtype, int cols) {
@@ -118,7 +133,9 @@ LanePost make_lane_post(const ExchangePlan& plan, int rank, int lane, Arena& dev
   return post;
 }
 
-Berth make_berth(BoxName name, int node, const Box& box, size_t bytes) {
+Berth make_berth(BoxName name, int reader, int node, const Box& box, size_t bytes) {
+  static_assert(Layout::kMaxRanks - 1 <= UINT8_MAX);
+  name.reader = static_cast<uint8_t>(reader);
   name.writer = box.writer;
   return {name, node, box.signal, {box.records, bytes}};
 }
@@ -143,18 +160,20 @@ void Post::connect(Stream& stream, std::span<const Post* const> node) {
   };
   std::vector<std::byte*> trays(layout.ranks());
   for (size_t lane = 0; lane < lanes.size(); ++lane) {
-    const auto gateway_of = [&](int other) -> const LanePost& {
+    // Of a rank in this node, or of its counterpart here.
+    const auto post_of = [&](int other) -> const LanePost& {
       return node[layout.local_of(other)]->lanes[lane];
     };
 
     for (size_t mode = 0; mode < kModes.size(); ++mode) {
       if (!lanes[lane].experts[mode]) continue;
       ExpertPost& post = *lanes[lane].experts[mode];
+      const Layout& cells = post.port.layout;
       for (int home = 0; home < layout.ranks(); ++home) {
-        const ExpertPost& gateway = *gateway_of(home).experts[mode];
-        post.inboxes.boxes[home] = gateway.arrivals[layout.node_of(home)];
-        post.neighbours.boxes[layout.local_of(home)] = gateway.replied.boxes[0];
-        trays[home] = gateway.trays[layout.node_of(home)];
+        const ExpertPost& gateway = *post_of(cells.gateway(home, cells.node_of(rank))).experts[mode];
+        post.inboxes.boxes[home] = gateway.arrivals[cells.node_of(home)];
+        post.neighbours.boxes[cells.local_of(home)] = gateway.replied.boxes[0];
+        trays[home] = gateway.trays[cells.node_of(home)];
       }
       for (const BoxList* list : {&post.outboxes, &post.inboxes, &post.relay_outboxes, &post.relay_inboxes,
                                   &post.replied, &post.neighbours}) {
@@ -169,7 +188,7 @@ void Post::connect(Stream& stream, std::span<const Post* const> node) {
       GroupPost& post = lanes[lane].group[i];
       for (int member = members.first; member < members.end(); ++member) {
         post.members.boxes[member - members.first] =
-            gateway_of(member).group[i].arrivals[layout.node_of(member) - layout.node_of(members.first)];
+            post_of(member).group[i].arrivals[layout.node_of(member) - layout.node_of(members.first)];
       }
       upload(post.own);
       upload(post.members);
@@ -184,7 +203,7 @@ std::vector<Convoy> Post::convoys(const std::shared_ptr<DeviceLink>& link) const
   if (layout.nodes == 1) return all;
   for (size_t lane = 0; lane < lanes.size(); ++lane) {
     const auto name = [&](BoxName::Kind kind, size_t set) {
-      return BoxName{kind, static_cast<uint8_t>(lane), static_cast<uint16_t>(set)};
+      return BoxName{kind, static_cast<uint8_t>(lane), static_cast<uint8_t>(set)};
     };
 
     for (size_t mode = 0; mode < kModes.size(); ++mode) {
@@ -194,11 +213,16 @@ std::vector<Convoy> Post::convoys(const std::shared_ptr<DeviceLink>& link) const
                            size_t record_bytes) {
         Convoy& convoy =
             all.emplace_back(Convoy{.link = kModes[mode] == ExchangeMode::kHighThroughput ? link : nullptr});
-        for (int node = 0; node < layout.nodes; ++node) {
-          if (node == layout.node_of(rank)) continue;
-          convoy.out.push_back(
-              make_berth(name(kind, mode), node, out[node], out[node].capacity * record_bytes));
-          convoy.in.push_back(make_berth(name(kind, mode), node, in[node], in[node].capacity * record_bytes));
+        const Layout& cells = post.port.layout;
+        for (int cell = 0; cell < cells.nodes; ++cell) {
+          const int other = cells.gateway(rank, cell);
+          if (other == rank) continue;
+          const auto berth = [&](const Box& box, int reader) {
+            return make_berth(name(kind, mode), reader, layout.node_of(other), box,
+                              box.capacity * record_bytes);
+          };
+          if (out[cell].signal != nullptr) convoy.out.push_back(berth(out[cell], other));
+          if (in[cell].signal != nullptr) convoy.in.push_back(berth(in[cell], rank));
         }
       };
       add(BoxName::Kind::kDispatch, post.outboxes.boxes, post.arrivals, token_bytes(post.port));
@@ -212,8 +236,9 @@ std::vector<Convoy> Post::convoys(const std::shared_ptr<DeviceLink>& link) const
       for (const Box& box : post.arrivals) {
         if (box.writer == rank) continue;
         const int node = layout.node_of(box.writer);
-        convoy.out.push_back(make_berth(name(BoxName::Kind::kShare, i), node, post.own.boxes[0], post.bytes));
-        convoy.in.push_back(make_berth(name(BoxName::Kind::kShare, i), node, box, post.bytes));
+        convoy.out.push_back(
+            make_berth(name(BoxName::Kind::kShare, i), box.writer, node, post.own.boxes[0], post.bytes));
+        convoy.in.push_back(make_berth(name(BoxName::Kind::kShare, i), rank, node, box, post.bytes));
       }
       if (!convoy.out.empty()) all.push_back(std::move(convoy));
     }

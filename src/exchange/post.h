@@ -24,7 +24,7 @@ struct BoxList {
 };
 
 // The boxes of one lane in one mode. One set serves every layer: a home writes again only after every holder
-// has replied, and so has read.
+// has replied, and so has read. Without FFN ranks, the cells are the nodes.
 struct ExpertPost {
   ExpertPort port;
   BoxList outboxes;
@@ -32,8 +32,8 @@ struct ExpertPost {
   BoxList relay_outboxes;
   BoxList relay_inboxes;
   BoxList replied;     // this rank's signal that its replies are in the trays
-  BoxList neighbours;  // that signal of every rank in the node
-  // For each node, what this rank keeps as the gateway of its counterpart there, or for itself.
+  BoxList neighbours;  // that signal of every rank in the cell
+  // For each cell, what this rank keeps as the gateway of its counterpart there, or for itself.
   std::vector<Box> arrivals;
   std::vector<std::byte*> trays;
   std::byte** trays_on_device = nullptr;

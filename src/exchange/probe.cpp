@@ -60,7 +60,7 @@ struct Memory {
         placement(arena.take<SlotId>(plan.rule.experts)),
         held(arena.take<ExpertId>(plan.slots_per_block())),
         answer(arena.matrix(plan.dtype, 1, plan.hidden)),
-        most_answers(plan.layout.ranks() * kRows * plan.rule.picks),
+        most_answers(plan.layout.attention_ranks() * kRows * plan.rule.picks),
         zeros(arena.take<int32_t>(most_answers)),
         rows(arena.matrix(plan.dtype, kRows, plan.hidden)),
         embeddings(arena.matrix(DType::kF32, kRows, plan.hidden)),
@@ -218,10 +218,11 @@ void Probe::send_picks(int index, ExchangeMode mode, const std::vector<ExpertId>
   lane.dispatch(0, own, {.values = rows});
   lane.serve(0, {.ids = memory_.held}, serving_);
   lane.settle(0, own, {}, rows);
+  if (!layout_.attends(rank_)) return end_step(name_of(mode), index);
 
   const auto holders = [&](int pick) {
     const int slot = static_cast<int>(placement_[static_cast<size_t>(picks[pick])]);
-    return Range{slot / plan_.slots_per_block() * layout_.expert_slices, layout_.expert_slices};
+    return Range{layout_.holder(slot / plan_.slots_per_block(), 0), layout_.expert_slices};
   };
   compare(
       rows,
@@ -249,6 +250,7 @@ void Probe::through_group(int index) {
   const auto everyone = [&](int) { return describe({members}); };
 
   exchange_.begin_step();
+  if (!layout_.attends(rank_)) return end_step("tensor-parallel", index);
   Lane lane = exchange_.lane(index, ExchangeMode::kLowLatency, count);
   for (const Matrix& summed : {memory_.embeddings.slice_rows(0, count), rows}) {
     write(summed, own);

@@ -99,6 +99,7 @@ class Connection final : public Closable, public std::enable_shared_from_this<Co
     socket_.set_option(tcp::socket::keep_alive(true), ignored);
     socket_.non_blocking(true, ignored);
     from_loopback_ = is_loopback(socket_.remote_endpoint(ignored).address());
+    own_address_ = socket_.local_endpoint(ignored).address().to_string();
   }
 
   ~Connection() override {
@@ -126,7 +127,7 @@ class Connection final : public Closable, public std::enable_shared_from_this<Co
   // One request and its answer. False if the connection cannot carry another.
   awaitable<bool> exchange() {
     if (!co_await await_request()) co_return false;
-    Request request{.from_loopback = from_loopback_, .arrived = Clock::now()};
+    Request request{.from_loopback = from_loopback_, .own_address = own_address_, .arrived = Clock::now()};
     Parser parser;
     parser.header_limit(static_cast<uint32_t>(site_.limits.header_bytes));
     parser.body_limit(site_.limits.body_bytes);
@@ -351,6 +352,7 @@ class Connection final : public Closable, public std::enable_shared_from_this<Co
   Site& site_;
   beast::flat_buffer buffer_;
   bool from_loopback_ = false;
+  std::string own_address_;
   bool over_limit_ = false;
 
   // Of the exchange under way.

@@ -17,6 +17,7 @@ struct Request {
   Headers headers;
   std::string body;
   bool from_loopback = false;
+  std::string own_address;    // of the server's end of the connection
   Clock::time_point arrived;  // of its first byte
 
   // The first with this name, in any case; empty if there is none.

@@ -142,6 +142,8 @@ int Server::requests_in_progress() const { return impl_->site.requests_in_progre
 
 void Server::post(std::function<void()> task) { asio::post(impl_->context, std::move(task)); }
 
+asio::io_context& Server::context() { return impl_->context; }
+
 void Server::on_signal(std::function<void()> action) {
   // Added before the wait is posted, so that no signal after this call has its default effect.
   impl_->signals.add(SIGTERM);

@@ -11,6 +11,10 @@
 #include "http/message.h"
 #include "http/reply.h"
 
+namespace boost::asio {
+class io_context;
+}
+
 namespace baleen::http {
 
 // Called on the server's one thread, so each function must return quickly.
@@ -41,6 +45,8 @@ class Server {
 
   // Runs a short task on the server's thread. A task posted after `close` never runs.
   void post(std::function<void()> task);
+  // For client.h, which shares the thread.
+  boost::asio::io_context& context();
   // Takes over SIGTERM and SIGINT until `close`.
   void on_signal(std::function<void()> action);
   // Closes the port and every connection, and waits for the thread. The handler is not called again.

@@ -11,6 +11,7 @@ namespace baleen {
 namespace {
 
 size_t attention_temporary_bytes(const Share& share, const Precision& precision, int rows) {
+  if (!share.attends()) return 0;
   if (why_unservable(share.config())) return attention_allowance(share, rows);
   Arena arena;
   if (const auto* latent = std::get_if<LatentConfig>(&share.config().attention)) {
@@ -51,7 +52,7 @@ size_t most_scratch_bytes(const Sizing& sizing, const Share& share, const StepPl
                ? Lane::serve_bytes(sizing, steps.exchange, *mlps)
                : sizing.experts_scratch_bytes(*mlps, limits.rows, steps.exchange.rule.picks);
   };
-  size_t most = std::holds_alternative<GroupedConfig>(share.config().attention)
+  size_t most = share.attends() && std::holds_alternative<GroupedConfig>(share.config().attention)
                     ? sizing.attention_scratch_bytes(grouped_shape(share), limits)
                     : 0;
   for (const Holding& held : share.holdings()) most = std::max(most, need(held));
@@ -66,7 +67,10 @@ Activations::Activations(Arena& arena, const Sizing& sizing, const Share& share,
   const Precision precision(steps);
   const int logit_rows = std::min(rows, steps.logit_rows);
   residual = arena.matrix(DType::kF32, rows, config.streams.count * config.hidden);
-  normed = precision.operand(arena, rows, config.hidden);
+  const int given = steps.hand_off.takes ? std::min(rows, steps.max_running) : 0;
+  const Operand with_given = precision.operand(arena, rows + given, config.hidden);
+  normed = with_given.slice_rows(0, rows);
+  final_states = with_given.values;
   branch = precision.matrix(arena, rows, config.hidden);
   selected = precision.matrix(arena, logit_rows, config.hidden);
   if (share.tokens().count < config.vocabulary)

@@ -8,7 +8,7 @@
 namespace baleen {
 
 // A model's working memory for one micro-batch of up to `rows`. It follows from shapes alone, so a plan lays
-// it out with no model at hand. Only models look inside.
+// it out with no model at hand. Only models look inside, but at `final_states`.
 struct Activations {
   // With a `sibling`, which has no fewer rows, the two share the operations' scratch. That never holds
   // anything from one call to the next, so their micro-batches may alternate on one stream.
@@ -17,6 +17,9 @@ struct Activations {
 
   Matrix residual;
   Operand normed;
+  // The values of `normed`, where a pass leaves its final hidden states, and then rows for those that other
+  // servers have given.
+  Matrix final_states;
   Matrix branch;                 // a block's output, which the next norm adds to the residual stream
   Matrix selected;               // the final hidden states whose logits are wanted
   Matrix own_logits;             // this member's slice of them, in a group of several

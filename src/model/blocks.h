@@ -66,15 +66,16 @@ struct MoeTensors {
 };
 std::unique_ptr<FeedForwardBlock> make_moe(const BuildContext& context, int layer, const MoeTensors& tensors);
 
-struct LayerBlocks {
-  std::unique_ptr<AttentionBlock> attention;
-  std::unique_ptr<FeedForwardBlock> feed_forward;
+// What an architecture's layers are made of. Both are given "model.layers.N.".
+struct LayerMakers {
+  std::function<std::unique_ptr<AttentionBlock>(const std::string& prefix)> attention;
+  std::function<std::unique_ptr<FeedForwardBlock>(int layer, const std::string& prefix)> feed_forward;
 };
+inline std::string layer_prefix(int layer) { return "model.layers." + std::to_string(layer) + "."; }
 
-// A pre-norm decoder with Llama's names for its embedding, norms and head. `make_layer` is given
-// "model.layers.N.".
-std::unique_ptr<Model> make_decoder(
-    const BuildContext& context,
-    const std::function<LayerBlocks(int layer, const std::string& prefix)>& make_layer);
+// A pre-norm decoder with Llama's names for its embedding, norms and head.
+std::unique_ptr<Model> make_decoder(const BuildContext& context, const LayerMakers& makers);
+// What an FFN rank has of one.
+std::unique_ptr<Model> make_ffn_model(const BuildContext& context, const LayerMakers& makers);
 
 }  // namespace baleen

@@ -7,21 +7,23 @@ namespace {
 struct Layer {
   DeviceVector attention_norm;
   DeviceVector feed_forward_norm;
-  LayerBlocks blocks;
+  std::unique_ptr<AttentionBlock> attention;
+  std::unique_ptr<FeedForwardBlock> feed_forward;
 };
 
 class Decoder final : public Model {
  public:
-  Decoder(const BuildContext& context, const std::function<LayerBlocks(int, const std::string&)>& make_layer)
+  Decoder(const BuildContext& context, const LayerMakers& makers)
       : share_(context.share), config_(share_.config()), tokens_(share_.tokens()), bank_(context.bank) {
     WeightLoader& loader = context.loader;
     frequencies_ = loader.array(config_.rotary.frequencies);
     embedding_ = loader.matrix("model.embed_tokens.weight");
     for (int i = 0; i < config_.layers; ++i) {
-      const std::string prefix = "model.layers." + std::to_string(i) + ".";
+      const std::string prefix = layer_prefix(i);
       layers_.push_back({loader.vector(prefix + "input_layernorm.weight"),
-                         loader.vector(prefix + "post_attention_layernorm.weight"), make_layer(i, prefix)});
-      require(layers_[i].blocks.attention->cache_width() == share_.cache_width(share_.model().caches.at(i)),
+                         loader.vector(prefix + "post_attention_layernorm.weight"), makers.attention(prefix),
+                         makers.feed_forward(i, prefix)});
+      require(layers_[i].attention->cache_width() == share_.cache_width(share_.model().caches.at(i)),
               "layer {}'s cache is not as it was planned", i);
     }
     final_norm_ = loader.vector("model.norm.weight");
@@ -58,10 +60,10 @@ class Decoder final : public Model {
                          index};
     if (stage == Stage::kAttendAndRoute && batch.rows > 0) {
       add_and_norm(stream, a, index == 0 ? Matrix{} : call.out, layer.attention_norm, call.input);
-      layer.blocks.attention->run(call, batch.caches[index], {frequencies_.data(), config_.rotary.magnitude});
+      layer.attention->run(call, batch.caches[index], {frequencies_.data(), config_.rotary.magnitude});
       add_and_norm(stream, a, call.out, layer.feed_forward_norm, call.input);
     }
-    layer.blocks.feed_forward->run(call, stage, a.picks[index]);
+    layer.feed_forward->run(call, stage, a.picks[index]);
   }
 
   void finish(Stream& stream, const MicroBatch& batch) const override {
@@ -74,8 +76,7 @@ class Decoder final : public Model {
               const Matrix& out) const override {
     const Activations& a = *batch.activations;
     const Matrix hidden = (rows == nullptr ? a.normed.values : a.selected).slice_rows(0, out.rows);
-    if (rows != nullptr)
-      stream.gather({.input = a.normed.values.slice_rows(0, batch.rows), .indices = rows, .out = hidden});
+    if (rows != nullptr) stream.gather({.input = a.final_states, .indices = rows, .out = hidden});
     const Matrix part = slices_vocabulary() ? a.own_logits.slice_rows(0, out.rows) : out;
     if (head_) stream.linear({.input = {hidden}, .weight = head_.get(), .out = part, .scratch = a.scratch});
     if (slices_vocabulary()) batch.lane->spread_logits(part, out);
@@ -116,9 +117,9 @@ class Decoder final : public Model {
 
 }  // namespace
 
-std::unique_ptr<Model> make_decoder(const BuildContext& context,
-                                    const std::function<LayerBlocks(int, const std::string&)>& make_layer) {
-  return std::make_unique<Decoder>(context, make_layer);
+std::unique_ptr<Model> make_decoder(const BuildContext& context, const LayerMakers& makers) {
+  if (!context.share.attends()) return make_ffn_model(context, makers);
+  return std::make_unique<Decoder>(context, makers);
 }
 
 }  // namespace baleen

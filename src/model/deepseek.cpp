@@ -22,11 +22,14 @@ std::unique_ptr<FeedForwardBlock> make_experts(const BuildContext& context, int 
 }  // namespace
 
 std::unique_ptr<Model> make_deepseek(const BuildContext& context) {
-  return make_decoder(context, [&](int layer, const std::string& prefix) -> LayerBlocks {
-    const bool dense = layer < context.config.dense_layers;
-    return {make_latent_attention(context, prefix + "self_attn."),
-            dense ? make_dense_mlp(context, prefix + "mlp.") : make_experts(context, layer, prefix + "mlp.")};
-  });
+  const auto attention = [&](const std::string& prefix) {
+    return make_latent_attention(context, prefix + "self_attn.");
+  };
+  const auto feed_forward = [&](int layer, const std::string& prefix) {
+    return layer < context.config.dense_layers ? make_dense_mlp(context, prefix + "mlp.")
+                                               : make_experts(context, layer, prefix + "mlp.");
+  };
+  return make_decoder(context, {attention, feed_forward});
 }
 
 }  // namespace baleen

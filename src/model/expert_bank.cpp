@@ -8,8 +8,8 @@ namespace baleen {
 ExpertBank::ExpertBank(const ExpertPlan& plan, const Layout& layout, int rank, Buffer tables)
     : plan_(plan), layout_(layout), rank_(rank), tables_(std::move(tables)) {}
 
-void ExpertBank::add_layer(const PackedMlps& weights, const std::vector<ExpertId>& held) {
-  layers_.push_back({&weights, std::vector<HeldExpert>(plan_.slots_per_block())});
+void ExpertBank::add_layer(const PackedMlps* weights, const std::vector<ExpertId>& held) {
+  layers_.push_back({weights, std::vector<HeldExpert>(plan_.slots_per_block())});
   for (size_t slot = 0; slot < held.size(); ++slot) layers_.back().held[slot].expert = held[slot];
 }
 
@@ -49,15 +49,16 @@ void ExpertBank::write_tables(int layer, std::span<const ExpertId> placement, in
 }
 
 SlotId fixed_replica(std::span<const SlotId> replicas, const Layout& layout, int slots_per_block, int rank) {
+  if (!layout.attends(rank)) return replicas.front();
   const auto distance = [&](int sender, SlotId slot) {
-    const int block = static_cast<int>(slot) / slots_per_block;
-    if (block == layout.block_of(sender)) return 0;
-    return layout.node_of(block * layout.expert_slices) == layout.node_of(sender) ? 1 : 2;
+    const Range block{layout.holder(static_cast<int>(slot) / slots_per_block, 0), layout.expert_slices};
+    if (block.holds(sender)) return 0;
+    return layout.node_of(block.first) == layout.node_of(sender) ? 1 : 2;
   };
   // Senders with a near replica have less choice, so they choose first.
   std::vector<int> senders(replicas.size());
   for (int reach = 0;; ++reach) {
-    for (int sender = 0; sender < layout.ranks(); ++sender) {
+    for (int sender = 0; sender < layout.attention_ranks(); ++sender) {
       const auto cost = [&](size_t i) { return std::pair(distance(sender, replicas[i]), senders[i]); };
       size_t best = 0;
       for (size_t i = 1; i < replicas.size(); ++i) best = cost(i) < cost(best) ? i : best;

@@ -21,8 +21,8 @@ class ExpertBank {
   ExpertBank(const ExpertPlan& plan, const Layout& layout, int rank, Buffer tables);
 
   // In the order of layers. `held` is what `weights` were packed from: were the table of it derived from the
-  // placement, a wrong placement would agree with itself.
-  void add_layer(const PackedMlps& weights, const std::vector<ExpertId>& held);
+  // placement, a wrong placement would agree with itself. A rank that only attends has neither.
+  void add_layer(const PackedMlps* weights, const std::vector<ExpertId>& held);
 
   const PackedMlps& weights(int layer) const { return *layers_[index(layer)].weights; }
   std::span<const HeldExpert> held(int layer) const { return layers_[index(layer)].held; }

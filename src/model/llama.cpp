@@ -24,18 +24,25 @@ std::unique_ptr<FeedForwardBlock> make_stacked_experts(const BuildContext& conte
                    .open_expert = open_expert});
 }
 
+std::unique_ptr<Model> with_grouped_attention(const BuildContext& context,
+                                              decltype(LayerMakers::feed_forward) feed_forward) {
+  const auto attention = [&](const std::string& prefix) {
+    return make_grouped_attention(context, prefix + "self_attn.");
+  };
+  return make_decoder(context, {attention, std::move(feed_forward)});
+}
+
 }  // namespace
 
 std::unique_ptr<Model> make_llama(const BuildContext& context) {
-  return make_decoder(context, [&](int /*layer*/, const std::string& prefix) -> LayerBlocks {
-    return {make_grouped_attention(context, prefix + "self_attn."), make_dense_mlp(context, prefix + "mlp.")};
+  return with_grouped_attention(context, [&](int /*layer*/, const std::string& prefix) {
+    return make_dense_mlp(context, prefix + "mlp.");
   });
 }
 
 std::unique_ptr<Model> make_granite_moe(const BuildContext& context) {
-  return make_decoder(context, [&](int layer, const std::string& prefix) -> LayerBlocks {
-    return {make_grouped_attention(context, prefix + "self_attn."),
-            make_stacked_experts(context, layer, prefix + "block_sparse_moe.")};
+  return with_grouped_attention(context, [&](int layer, const std::string& prefix) {
+    return make_stacked_experts(context, layer, prefix + "block_sparse_moe.");
   });
 }
 

@@ -59,8 +59,8 @@ class Model {
   virtual void embed(Stream& stream, const MicroBatch& batch) const = 0;
   virtual void run(Stream& stream, const MicroBatch& batch, int layer, Stage stage) const = 0;
   virtual void finish(Stream& stream, const MicroBatch& batch) const = 0;
-  // Logits, before `logit_scale`, of the rows listed on the device in `rows`; or, if that is null, of the
-  // first rows.
+  // Logits, before `logit_scale`, of the final states listed on the device in `rows`; or, if that is null, of
+  // the first rows.
   virtual void logits(Stream& stream, const MicroBatch& batch, const int32_t* rows,
                       const Matrix& out) const = 0;
 

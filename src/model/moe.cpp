@@ -7,17 +7,19 @@ namespace {
 class Moe : public FeedForwardBlock {
  protected:
   Moe(const BuildContext& context, int layer, const MoeTensors& tensors)
-      : rule_(context.config.moe->rule),
-        gating_(context.config.gating),
-        router_(context.loader.matrix(tensors.router)) {
-    const int first_slot =
-        context.share.layout().block_of(context.share.rank()) * context.expert_plan.slots_per_block();
+      : rule_(context.config.moe->rule), gating_(context.config.gating) {
+    const Share& share = context.share;
+    if (share.attends()) router_ = context.loader.matrix(tensors.router);
     std::vector<ExpertId> opened;
-    experts_ = context.loader.mlps(tensors.experts, [&](int slot) {
-      return tensors.open_expert(
-          static_cast<int>(opened.emplace_back(context.placement[layer][first_slot + slot])));
-    });
-    context.bank->add_layer(*experts_, opened);
+    if (share.holds_experts()) {
+      const int first_slot = share.layout().block_of(share.rank()) * context.expert_plan.slots_per_block();
+      experts_ = context.loader.mlps(tensors.experts, [&](int slot) {
+        return tensors.open_expert(
+            static_cast<int>(opened.emplace_back(context.placement[layer][first_slot + slot])));
+      });
+    }
+    context.bank->add_layer(experts_.get(), opened);
+    if (!share.attends()) return;
     if (!tensors.bias.empty()) bias_ = context.loader.vector(tensors.bias);
     if (!tensors.shared.empty()) shared_.emplace(context, tensors.shared);
   }
@@ -84,13 +86,15 @@ class LocalMoe final : public Moe {
 };
 
 // Each member of a group routes its own rows, and completes them from the experts' replies and the members'
-// terms of the shared expert. The group then shares the finished rows.
+// terms of the shared expert. The group then shares the finished rows. An FFN rank has only the experts, and
+// no rows.
 class SpreadMoe final : public Moe {
  public:
   SpreadMoe(const BuildContext& context, int layer, const MoeTensors& tensors)
       : Moe(context, layer, tensors),
         plan_(context.exchange),
         rank_(context.share.rank()),
+        fp8_experts_(context.loader.dtype_of(tensors.experts) == DType::kFp8),
         placement_(context.bank->slot_table(layer)),
         held_(context.bank->held_table(layer)) {
     std::vector<int32_t> words(context.expert_plan.tables().words);
@@ -108,8 +112,7 @@ class SpreadMoe final : public Moe {
       case Stage::kAttendAndRoute: {
         route(call, own, router, picks);
         const Operand input = call.input.slice_rows(own.first, own.count);
-        return lane.dispatch(call.layer, own_picks,
-                             experts_->shape.dtype == DType::kFp8 ? input : Operand{input.values});
+        return lane.dispatch(call.layer, own_picks, fp8_experts_ ? input : Operand{input.values});
       }
       case Stage::kSharedExperts:
         if (!shared_) return;
@@ -129,6 +132,7 @@ class SpreadMoe final : public Moe {
  private:
   ExchangePlan plan_;
   int rank_;
+  bool fp8_experts_;
   SlotTable placement_;
   const ExpertId* held_;
 };

@@ -32,6 +32,7 @@ class WeightLoader {
 
   const WeightBytes& bytes() const { return bytes_; }
 
+  DType dtype_of(const std::string& name) const { return find(name).dtype; }
   // These two are whole.
   WeightSource open(const std::string& name) const;
   // The MLP whose tensors are `prefix` + gate_proj.weight and so on.

@@ -62,6 +62,15 @@ struct PagedCache {
   bool fp8 = false;  // or else the activation dtype
 };
 
+// Some of a page's bytes, by key head. Head h has `bytes` at offset + i * stride + h * bytes, for each i
+// below `repeats`. Pages of different numbers of heads have stripes that differ only in offset and stride.
+struct HeadStripe {
+  size_t offset = 0;
+  size_t bytes = 0;
+  int repeats = 1;
+  size_t stride = 0;
+};
+
 // Pair i turns by the F32 product position * frequencies[i]. Cosine and sine are multiplied by `magnitude`.
 struct Rotary {
   const float* frequencies = nullptr;

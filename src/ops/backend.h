@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "ops/sizing.h"
 #include "ops/stream.h"
@@ -37,6 +38,10 @@ class Backend : public Sizing {
   virtual Buffer allocate(size_t bytes) = 0;
   virtual Buffer allocate_host(size_t bytes) = 0;
   virtual std::unique_ptr<Stream> make_stream() = 0;
+  // For uploads and downloads alone, on another thread and beside the rank's steps.
+  virtual std::unique_ptr<Stream> make_copy_stream() { return make_stream(); }
+  // Where each head's entries of `width` channels lie in a page of grouped attention.
+  virtual std::vector<HeadStripe> head_stripes(const PagedCache& cache, int heads, int width) const = 0;
   // Waits for one device of every other node to do the same. Null where device memory is the host's own.
   virtual std::shared_ptr<DeviceLink> open_link(const LinkMeeting& /*meeting*/) { return nullptr; }
 

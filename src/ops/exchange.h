@@ -82,7 +82,7 @@ struct alignas(16) Claim {
 // One rank's end of the traffic to and from experts. Everything pointed to starts as zeros, and keeps what
 // earlier turns left in it.
 struct ExpertPort {
-  Layout layout;
+  Layout layout;               // in cells
   DType dtype = DType::kBf16;  // of activations
   int hidden = 0;
   int picks = 0;  // of a row
@@ -113,9 +113,7 @@ struct ExpertPort {
     return (row * layout.expert_slices + slice) * places_per_slice() + (sums_slices() ? 0 : pick);
   }
   constexpr int tray_places() const { return place(rows, 0, 0); }
-  constexpr int holder(int slot, int slice) const {
-    return slot / slots_per_block * layout.expert_slices + slice;
-  }
+  constexpr int holder(int slot, int slice) const { return layout.holder(slot / slots_per_block, slice); }
   constexpr int reply_bytes() const { return row_record_bytes(dtype, hidden); }
   DType token_dtype(const Operand& tokens) const { return tokens.quantized() ? DType::kFp8 : dtype; }
 };

@@ -13,6 +13,10 @@ class ForwardingBackend : public Backend {
   explicit ForwardingBackend(std::shared_ptr<Backend> inner) : inner_(std::move(inner)) {}
 
   std::unique_ptr<Stream> make_stream() override { return inner_->make_stream(); }
+  std::unique_ptr<Stream> make_copy_stream() override { return inner_->make_copy_stream(); }
+  std::vector<HeadStripe> head_stripes(const PagedCache& cache, int heads, int width) const override {
+    return inner_->head_stripes(cache, heads, width);
+  }
   std::shared_ptr<DeviceLink> open_link(const LinkMeeting& meeting) override {
     return inner_->open_link(meeting);
   }

@@ -73,6 +73,13 @@ std::string describe_layout(const StepPlan& steps) {
   const Layout& layout = steps.layout();
   if (layout.ranks() == 1) return "1 rank";
   const int experts = steps.exchange.rule.experts + steps.experts.redundant;
+  if (layout.has_sides()) {
+    return fmt::format("{} on {}, in {} of {}; {} on {}, with {}",
+                       counted(layout.attention_ranks(), "attention rank"),
+                       counted(layout.attention_nodes(), "node"), counted(layout.groups, "group"),
+                       layout.group_size, counted(layout.ffn_ranks, "FFN rank"),
+                       counted(layout.ffn_nodes, "node"), describe_experts(layout, experts));
+  }
   return fmt::format("{} ranks on {}: {} of {}{}", layout.ranks(), counted(layout.nodes, "node"),
                      counted(layout.groups, "attention group"), counted(layout.group_size, "rank"),
                      experts > 0 ? ", " + describe_experts(layout, experts) : "");

@@ -28,6 +28,10 @@ struct ExchangePlan {
   bool checksums = true;  // see Turn
 
   int slots_per_block() const { return layout.slots_per_block(rule.experts + redundant_experts); }
+  // What comes to a holder if every home sends so many rows, and the load is even.
+  int even_picks(int rows) const {
+    return ceil_div(layout.attention_ranks() * rows * rule.picks, layout.blocks());
+  }
   int dispatch_rows(ExchangeMode mode) const {
     return mode == ExchangeMode::kLowLatency ? low_latency_rows : high_throughput_rows;
   }

@@ -97,6 +97,7 @@ ExpertPlan plan_experts(const ExpertOptions& options, const ModelConfig& config,
   }
   const RoutingRule& rule = config.moe->rule;
   const int blocks = layout.blocks();
+  const int nodes = layout.has_sides() ? layout.ffn_nodes : layout.nodes;
   ExpertPlan plan{.layers = {config.dense_layers, config.layers - config.dense_layers},
                   .spare_rows = config.cut_layers + config.draft_layers,
                   .experts = rule.experts,
@@ -106,7 +107,7 @@ ExpertPlan plan_experts(const ExpertOptions& options, const ModelConfig& config,
   plan.redundant = blocks > 1 ? redundant_experts(options, rule.experts, blocks) : 0;
   plan.target = {.blocks = blocks,
                  .slots = round_up(rule.experts + plan.redundant, blocks),
-                 .nodes = blocks % layout.nodes == 0 ? layout.nodes : 1,
+                 .nodes = blocks % nodes == 0 ? nodes : 1,
                  .groups = options.keep_groups_on_nodes ? rule.groups : 1};
   if (options.recorder) plan.recorder_steps = recorder_steps(plan, layout.ranks(), options.recorder_steps);
   if (options.rebalancing) {

@@ -69,13 +69,26 @@ std::string object_to_blocks(const ModelConfig& config, int ranks, int blocks) {
 }
 
 std::string object_to_nodes(const Layout& layout, int nodes) {
-  if (layout.ranks() % nodes != 0) return fmt::format("does not divide {} ranks", layout.ranks());
-  const int size = layout.ranks() / nodes;
+  const int ranks = layout.attention_ranks();
+  if (ranks % nodes != 0) return fmt::format("does not divide {} ranks", ranks);
+  const int size = ranks / nodes;
   if (size % layout.group_size != 0 && layout.group_size % size != 0) {
     return fmt::format("puts {} ranks on a node, and a group of {} must lie within a node or be whole nodes",
                        size, layout.group_size);
   }
   return {};
+}
+
+void check_sides(const Layout& layout, const ModelConfig& config) {
+  require(config.moe.has_value(),
+          "attention/FFN disaggregation needs a model with routed experts, and {} has none",
+          config.model_type);
+  require(layout.ffn_ranks <= Layout::kMaxRanks - layout.attention_ranks(),
+          "num_attention_ranks={} and num_ffn_ranks={} make more than {} ranks", layout.attention_ranks(),
+          layout.ffn_ranks, Layout::kMaxRanks);
+  require(layout.ffn_nodes >= 1 && layout.attention_nodes() >= 1 && layout.ffn_ranks % layout.ffn_nodes == 0,
+          "each side needs nodes of its own, and {} FFN ranks cannot have {} of {} nodes", layout.ffn_ranks,
+          layout.ffn_nodes, layout.nodes);
 }
 
 }  // namespace
@@ -90,15 +103,16 @@ Layout checked_layout(Layout layout, const ModelConfig& config) {
   require(layout.nodes >= 1, "--nnodes must be at least 1, not {}", layout.nodes);
   require(config.layers <= Fault::kNoLayer,
           "a model on several ranks may have {} layers, and this one has {}", Fault::kNoLayer, config.layers);
+  if (layout.has_sides()) check_sides(layout, config);
 
   check("tp", layout.group_size, [&](int size) { return object_to_group(config, size); });
-  check("--nnodes", layout.nodes, [&](int nodes) { return object_to_nodes(layout, nodes); });
+  check("--nnodes", layout.attention_nodes(), [&](int nodes) { return object_to_nodes(layout, nodes); });
   if (!config.moe) return layout;
-  require(layout.expert_slices >= 1 && layout.ranks() % layout.expert_slices == 0,
-          "experts cannot be sliced {} ways, which does not divide {} ranks", layout.expert_slices,
-          layout.ranks());
-  const Objection blocks = [&](int count) { return object_to_blocks(config, layout.ranks(), count); };
-  check("ep", layout.blocks(), blocks, blocks(layout.ranks()).empty() ? ", or --enable-expert-parallel" : "");
+  const int holders = layout.holders().count;
+  require(layout.expert_slices >= 1 && holders % layout.expert_slices == 0,
+          "experts cannot be sliced {} ways, which does not divide {} ranks", layout.expert_slices, holders);
+  const Objection blocks = [&](int count) { return object_to_blocks(config, holders, count); };
+  check("ep", layout.blocks(), blocks, blocks(holders).empty() ? ", or --enable-expert-parallel" : "");
   return layout;
 }
 

@@ -26,7 +26,15 @@ std::string flags_for(const Layout& layout, bool has_experts) {
   if (layout.groups > 1) flags += fmt::format(" -dp {}", layout.groups);
   if (has_experts && layout.blocks() > 1)
     flags += layout.expert_slices == 1 ? " -ep" : fmt::format(" --ep-size {}", layout.blocks());
-  if (layout.nodes > 1) flags += fmt::format(" --nnodes {}", layout.nodes);
+  if (!layout.has_sides())
+    return layout.nodes > 1 ? fmt::format("{} --nnodes {}", flags, layout.nodes) : flags;
+  const auto add = [&](const char* key, int value) {
+    if (value > 1) flags += fmt::format(" --additional-config.afd.{}={}", key, value);
+  };
+  add("num_attention_ranks", layout.attention_ranks());
+  add("num_ffn_ranks", layout.ffn_ranks);
+  add("num_attention_nodes", layout.attention_nodes());
+  add("num_ffn_nodes", layout.ffn_nodes);
   return flags;
 }
 

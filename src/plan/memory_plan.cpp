@@ -44,6 +44,7 @@ class Fitter {
     plan_.max_model_len = context;
     const size_t rest = plan_.total_bytes() - plan_.cache_bytes();
     plan_.budget_bytes = budget(rest);
+    if (!plan_.steps.attends()) return plan_.fits();
     const int page_size = plan_.steps.page_size;
     const int needed = ceil_div(context, page_size);
     if (options_.kv_cache_tokens) {
@@ -137,7 +138,9 @@ Plan plan_memory(const EngineOptions& options, const DeviceTraits& device, const
                  StepPlan steps, const Footprint& footprint, const NodeTraits& node) {
   check_options(options);
   const Layout layout = steps.layout();
-  const size_t sharers = !device.host_memory ? 1 : node.own_process ? layout.node_size() : layout.ranks();
+  const size_t sharers = !device.host_memory ? 1
+                         : node.own_process  ? layout.node_size(steps.side)
+                                             : layout.ranks();
   const size_t neighbours = device.host_memory ? sharers : node.ranks_per_device;
   // The allowance counts the context, so it must not be counted as someone else's too.
   const size_t held = device.host_memory ? 0 : kContextBytes / neighbours;
@@ -151,7 +154,7 @@ Plan plan_memory(const EngineOptions& options, const DeviceTraits& device, const
   Fitter fitter(options, sharers, plan);
   const int most = plan.steps.max_context;
   if (fitter.fit(most)) return plan;
-  if (!options.max_model_len && fitter.fit(1)) {
+  if (most > 0 && !options.max_model_len && fitter.fit(1)) {
     fitter.fit(largest(most, [&](int context) { return fitter.fit(context); }));
     return plan;
   }
@@ -164,7 +167,7 @@ Plan plan_memory(const EngineOptions& options, const DeviceTraits& device, const
   const bool model_fits = plan.total_bytes() - plan.cache_bytes() <= plan.budget_bytes;
   plan.shortfall = fmt::format(
       "{} does not fit on {}: {} needed, and {} {}{}",
-      !model_fits ? "the model"
+      !model_fits ? (layout.has_sides() ? fmt::format("the {} side", name_of(plan.steps.side)) : "the model")
       : pool_rule(options, plan.on_host) == PoolRule::kFixed || !options.max_model_len
           ? "the KV cache"
           : fmt::format("a context of {} tokens", plan.max_model_len),

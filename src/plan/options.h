@@ -7,6 +7,7 @@
 
 #include "core/layout.h"
 #include "plan/expert_options.h"
+#include "plan/hand_off_options.h"
 
 namespace baleen {
 
@@ -40,6 +41,7 @@ struct EngineOptions {
   std::optional<int> max_graph_size;
 
   Layout layout;
+  Side side = Side::kAttention;               // that is planned
   std::optional<ExchangeMode> exchange_mode;  // default: chosen for each step
   int low_latency_rows = 128;                 // the most that a rank dispatches in a low-latency step
   bool dual_batch = false;
@@ -47,6 +49,7 @@ struct EngineOptions {
   int dual_batch_prefill_rows = 512;
 
   ExpertOptions experts;
+  HandOffOptions hand_off;
 };
 
 // The share of memory that holds on a GPU, and the flag that sets it.

@@ -26,7 +26,9 @@ struct NodeTraits {
   bool unsplit_graphs = false;  // see Node
 };
 
+// The FFN side has no requests or rows of its own, so there the limits on them and on the context are zero.
 struct StepPlan {
+  Side side = Side::kAttention;
   DType activations = DType::kBf16;  // the narrowest that a product takes
   DType cache_dtype = DType::kBf16;
   int max_running = 0;
@@ -47,8 +49,13 @@ struct StepPlan {
   int dual_batch_decode_rows = 0;
   int dual_batch_prefill_rows = 0;
   ExpertPlan experts;
+  HandOffOptions hand_off;
 
   const Layout& layout() const { return exchange.layout; }
+  bool attends() const { return side == Side::kAttention; }
+  size_t state_bytes() const {
+    return size_of(exchange.dtype) * exchange.hidden;
+  }  // a token's final hidden one
   bool fp8_activations() const { return activations == DType::kFp8; }
 };
 
@@ -60,8 +67,8 @@ struct PoolPart {
   size_t bytes(int64_t tokens) const;
 };
 
-// What the fullest rank needs under a StepPlan, whatever the context. Every size is a whole number of
-// allocations' alignments, or what a back end says that packing takes.
+// What the fullest rank of a side needs under a StepPlan, whatever the context. Every size is a whole number
+// of allocations' alignments, or what a back end says that packing takes.
 struct Footprint {
   int rank = 0;
   WeightBytes weights;
@@ -75,6 +82,7 @@ struct Footprint {
   size_t staging_bytes = 0;        // steps on their way to the device, but for their page tables
   size_t exchange_host_bytes = 0;  // mostly for traffic between nodes
   size_t upkeep_host_bytes = 0;
+  size_t hand_off_host_bytes = 0;  // the rank's part of its node's staging for KV
 
   void add_caches(const Share& share, const StepPlan& steps);
   size_t cache_bytes(int64_t tokens) const;
@@ -107,7 +115,8 @@ struct Plan {
     return footprint.workspace_bytes + page_table_bytes() + (on_host ? staging_bytes() : 0);
   }
   size_t exchange_bytes() const {
-    return footprint.exchange_bytes + (on_host ? footprint.exchange_host_bytes : 0);
+    return footprint.exchange_bytes +
+           (on_host ? footprint.exchange_host_bytes + footprint.hand_off_host_bytes : 0);
   }
   size_t upkeep_bytes() const { return footprint.upkeep_bytes + (on_host ? footprint.upkeep_host_bytes : 0); }
   // What a rank allocates itself, which is exact, and that with the allowances.
@@ -117,7 +126,9 @@ struct Plan {
   size_t total_bytes() const { return allocated_bytes() + footprint.graph_bytes + driver_bytes; }
   // Page-locked, beside a GPU.
   size_t host_bytes() const {
-    return on_host ? 0 : staging_bytes() + footprint.exchange_host_bytes + footprint.upkeep_host_bytes;
+    return on_host ? 0
+                   : staging_bytes() + footprint.exchange_host_bytes + footprint.upkeep_host_bytes +
+                         footprint.hand_off_host_bytes;
   }
 };
 

@@ -47,7 +47,7 @@ class Search {
     ladders_.emplace_back().add_halves("--max-num-seqs", &EngineOptions::max_num_seqs,
                                        refused.steps.max_running, kFewestRequests);
     ladders_.emplace_back().add_halves("--max-num-batched-tokens", &EngineOptions::max_num_batched_tokens,
-                                       refused.steps.limits.rows, kFewestRows);
+                                       refused.steps.exchange.group_rows, kFewestRows);
     if (options.max_model_len) add_contexts(*options.max_model_len);
     if (!options.fp8_cache) {
       ladders_.emplace_back().rungs.push_back(
@@ -96,6 +96,24 @@ class Search {
         best->new_layout = true;
       }
       if (best) return found.push_back(*best);
+    }
+  }
+
+  // With whole experts.
+  void try_more_ffn_ranks(std::vector<Remedy>& found) const {
+    EngineOptions options = options_;
+    Layout& layout = options.layout;
+    const int attention_nodes = layout.attention_nodes();
+    layout.expert_slices = 1;
+    for (int ranks = 2; ranks <= Layout::kMaxRanks; ranks += std::min(ranks, kLargestNewGroup)) {
+      if (ranks <= options_.layout.ffn_ranks) continue;
+      layout.ffn_ranks = ranks;
+      layout.ffn_nodes = usual_nodes(ranks);
+      layout.nodes = attention_nodes + layout.ffn_nodes;
+      if (std::optional<Remedy> remedy = verified(options, flags_for(layout, true))) {
+        remedy->new_layout = true;
+        return found.push_back(*remedy);
+      }
     }
   }
 
@@ -189,7 +207,8 @@ std::vector<Remedy> find_remedies(const EngineOptions& options, const Plan& refu
   Search search(options, refused, replan);
   search.try_each_alone(found);
   if (found.empty()) search.try_together(found);
-  if (more_ranks) search.try_more_ranks(found);
+  if (more_ranks && !options.layout.has_sides()) search.try_more_ranks(found);
+  if (more_ranks && options.side == Side::kFfn) search.try_more_ffn_ranks(found);
   return found;
 }
 
@@ -197,9 +216,15 @@ std::string describe_remedies(const std::vector<Remedy>& remedies) {
   if (remedies.empty()) return "No setting near these would fit; it needs more memory.";
   std::string text = remedies.size() == 1 ? "This would fit:" : "Any one of these would fit:";
   for (const Remedy& remedy : remedies) {
-    text +=
-        fmt::format("\n  {}  ({}a context of {} tokens, and {} of cache)", remedy.flags,
-                    remedy.new_layout ? "as the layout: " : "", remedy.max_model_len, remedy.cache_tokens);
+    text += "\n  " + remedy.flags;
+    // The FFN side has no context.
+    if (remedy.max_model_len > 0) {
+      text +=
+          fmt::format("  ({}a context of {} tokens, and {} of cache)",
+                      remedy.new_layout ? "as the layout: " : "", remedy.max_model_len, remedy.cache_tokens);
+    } else if (remedy.new_layout) {
+      text += "  (as the layout)";
+    }
   }
   return text;
 }

@@ -31,18 +31,20 @@ std::string_view name_of(WeightKind kind) {
 }
 
 std::vector<Share> Share::distinct(const SharedDescription& model, const Layout& layout,
-                                   int redundant_experts) {
+                                   int redundant_experts, Side side) {
+  const Range ranks = layout.side_ranks(side);
+  const Share first(model, layout, ranks.first);
   std::vector<const TensorSpec*> samples;  // of each way in which something is cut
   for (const TensorSpec& weight : model->weights) {
     const auto alike = [&](const TensorSpec* other) {
       return other->cut == weight.cut && other->dtype == weight.dtype && other->shape == weight.shape;
     };
-    if (weight.cut.by != Cut::By::kNothing && std::ranges::none_of(samples, alike))
+    if (weight.cut.by != Cut::By::kNothing && first.has(weight) && std::ranges::none_of(samples, alike))
       samples.push_back(&weight);
   }
   std::set<std::vector<int>> seen;
   std::vector<Share> shares;
-  for (int rank = 0; rank < layout.ranks(); ++rank) {
+  for (int rank = ranks.first; rank < ranks.end(); ++rank) {
     const Share share(model, layout, rank, redundant_experts);
     std::vector<int> sizes = {share.experts()};
     for (const TensorSpec* weight : samples) {
@@ -136,7 +138,7 @@ size_t Share::words(const TensorSpec& weight) const {
 std::vector<Holding> Share::holdings() const {
   std::vector<Holding> held;
   for (const TensorSpec& weight : model_->weights) {
-    if (weight.draft) continue;
+    if (weight.draft || !has(weight)) continue;
     require(weight.dtype != DType::kInt8 || weight.shape.back() <= kMostInt8Columns,
             "tensor \"{}\" has {} inputs, and an int8 weight may have {}", weight.name, weight.shape.back(),
             kMostInt8Columns);
@@ -167,12 +169,13 @@ WeightBytes Share::weight_bytes(const Sizing& sizing) const {
     bytes[held.weight->kind] +=
         std::visit([&](const auto& shape) { return packed_bytes(sizing, shape); }, held.shape);
 
-  // Rotary frequencies, and in each layer where every expert is and which are here.
+  // In each layer where every expert is and which are here, and rotary frequencies.
   size_t& other = bytes[WeightKind::kOther];
+  other += packed_bytes(sizing, table_words());
+  if (!attends()) return bytes;
   other += packed_bytes(sizing, config().rotary.frequencies.size());
   if (const auto* compressed = std::get_if<CompressedConfig>(&config().attention))
     other += packed_bytes(sizing, compressed->rotary.frequencies.size());
-  other += packed_bytes(sizing, table_words());
   return bytes;
 }
 

@@ -53,14 +53,17 @@ class Share {
   Share(SharedDescription model, const Layout& layout, int rank, int redundant_experts = 0)
       : model_(std::move(model)), layout_(layout), rank_(rank), redundant_experts_(redundant_experts) {}
 
-  // One for each way in which the ranks' shares are shaped, from rank 0 on.
+  // One for each way in which the shares of a side's ranks are shaped, from its first rank on.
   static std::vector<Share> distinct(const SharedDescription& model, const Layout& layout,
-                                     int redundant_experts);
+                                     int redundant_experts, Side side = Side::kAttention);
 
   const ModelDescription& model() const { return *model_; }
   const ModelConfig& config() const { return model_->config; }
   const Layout& layout() const { return layout_; }
   int rank() const { return rank_; }
+  // Whether it has the routed experts, and whether it has everything else.
+  bool holds_experts() const { return layout_.holders().holds(rank_); }
+  bool attends() const { return layout_.attends(rank_); }
 
   Range heads(int total) const;
   Range tokens() const;  // rows of the embedding and the head; the last members may have none
@@ -87,6 +90,9 @@ class Share {
   WeightBytes weight_bytes(const Sizing& sizing) const;
 
  private:
+  bool has(const TensorSpec& weight) const {
+    return weight.kind == WeightKind::kRoutedExperts ? holds_experts() : attends();
+  }
   Range part(const TensorSpec& weight, bool columns) const;
 
   SharedDescription model_;

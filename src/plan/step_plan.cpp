@@ -70,7 +70,9 @@ int default_rows(const Layout& layout, const ModelConfig& config, const DeviceTr
   const int rows = device.host_memory ? 512 : layout.group_size > layout.node_size() ? 1024 : 8192;
   if (!dispatches(layout, config)) return rows;
   const size_t replies = layout.expert_slices * (layout.blocks() == 1 ? 1 : config.moe->rule.picks);
-  const size_t row_bytes = layout.nodes * replies * row_record_bytes(device.activation_dtype, config.hidden);
+  const Layout cut = layout.in_cells();
+  const size_t cells = std::max(cut.attention_nodes(), cut.ffn_nodes);
+  const size_t row_bytes = cells * replies * row_record_bytes(device.activation_dtype, config.hidden);
   const size_t own_rows = std::max(std::bit_floor(kDefaultReplyBytes / row_bytes), kFewestDefaultOwnRows);
   return static_cast<int>(std::min<size_t>(rows, own_rows * layout.group_size));
 }
@@ -104,8 +106,10 @@ ExchangePlan plan_exchange(const EngineOptions& options, const ModelConfig& conf
     plan.high_throughput_rows = own_rows;
     // A full step brings a rank at most a group's picks on average. With a quarter more, it seldom needs a
     // second round, which would read the weights again.
-    plan.round_picks = ceil_div(5 * plan.group_rows * plan.rule.picks, 4);
-    plan.device_links = layout.nodes > 1 && node.own_process && !device.host_memory;
+    const int picks = layout.has_sides() ? plan.even_picks(own_rows) : plan.group_rows * plan.rule.picks;
+    plan.round_picks = picks + ceil_div(picks, 4);
+    // A link joins one rank of every node, and every node sends and receives in each of its batches.
+    plan.device_links = layout.nodes > 1 && !layout.has_sides() && node.own_process && !device.host_memory;
   }
   return plan;
 }
@@ -119,6 +123,15 @@ std::vector<int> captured_sizes(const EngineOptions& options, const ExchangePlan
           "--deepep-mode auto or low_latency",
           options.graph_sizes.empty() ? "--max-cudagraph-capture-size" : "--cudagraph-capture-sizes");
   return {};
+}
+
+StepPlan for_ffn_side(StepPlan steps) {
+  require(steps.layout().has_sides(), "the FFN side cannot be planned for a layout without FFN ranks");
+  steps.side = Side::kFfn;
+  steps.max_running = steps.logit_rows = steps.max_context = 0;
+  steps.limits = {};
+  steps.hand_off = {};
+  return steps;
 }
 
 }  // namespace
@@ -144,7 +157,7 @@ StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, con
   require(options.prefix_caching || !options.reuse_generated_kv,
           "--reuse-generated-kv needs prefix caching, which --no-enable-prefix-caching turns off");
 
-  return {
+  StepPlan steps{
       .activations = choose_activations(options.activations, config.formats, device),
       .cache_dtype = options.fp8_cache ? DType::kFp8 : device.activation_dtype,
       .max_running = running,
@@ -165,7 +178,10 @@ StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, con
       .dual_batch_decode_rows = options.dual_batch_decode_rows,
       .dual_batch_prefill_rows = options.dual_batch_prefill_rows,
       .experts = experts,
+      .hand_off = options.hand_off,
   };
+  if (options.side == Side::kFfn) return for_ffn_side(std::move(steps));
+  return steps;
 }
 
 }  // namespace baleen

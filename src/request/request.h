@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/ids.h"
+#include "request/hand_off.h"
 
 namespace baleen {
 
@@ -39,6 +40,12 @@ struct Request {
   std::optional<int> logprobs;       // report each generated token's, with this many alternatives
   std::optional<int> prompt_logprobs;
   int64_t priority = 0;  // lower runs first; equals run in order of arrival
+
+  // Tokens that another server has generated for this request, fewer than `max_tokens` and with no stop
+  // token. They count as its own in every way, but no update reports them.
+  std::vector<TokenId> forced;
+  std::optional<KvOffer> offer;
+  std::optional<KvClaim> claim;
 };
 
 struct TokenLogprob {
@@ -67,7 +74,8 @@ struct Update {
   std::vector<ScoredToken> prompt_scores;
   std::vector<ScoredToken> tokens;  // a stop token is included, as the last
   std::optional<Finish> finish;
-  std::string error;  // with Finish::kError
+  std::string error;             // with Finish::kError
+  bool hand_off_failed = false;  // that was the error, and this engine is well
 
   int group = 0;                               // the attention group that has the request
   int cached_tokens = 0;                       // prompt tokens that a prefix hit saved

@@ -36,18 +36,22 @@ struct ServiceInfo {
   bool prefix_caching = false;
   std::string numerics;  // servers that agree in this, and in their weights, give the same bits
   int groups = 1;
+  bool takes_offers = false;
+  bool takes_claims = false;
+  int hand_off_port = 0;  // where claims for its offers are made
 };
 
 // Of one attention group.
 struct GroupStats {
   int waiting = 0;
   int running = 0;
-  int used_pages = 0;  // held by running requests; pages kept only for prefix reuse count as free
+  int used_pages = 0;  // held by requests and leases; pages kept only for prefix reuse count as free
   // Totals since start-up.
   int64_t prefix_queried_tokens = 0;
   int64_t prefix_hit_tokens = 0;
   int64_t preemptions = 0;
   int64_t steps = 0;  // in which the group had rows
+  HandOffStats hand_offs;
 };
 
 // How a step ran. All ranks run it in the same way.

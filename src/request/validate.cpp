@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <set>
 #include <span>
 
@@ -61,10 +62,32 @@ void check_lengths(const Request& request, int max_model_len) {
   check_range("min_tokens", request.min_tokens, 0, request.max_tokens);
 }
 
+void check_forced(const Request& request, int vocabulary) {
+  if (request.forced.empty()) return;
+  check_tokens("resume", request.forced, vocabulary);
+  if (std::ssize(request.forced) >= request.max_tokens) {
+    reject("resume", "resume has {} tokens, which leaves none of max_tokens ({}) to generate",
+           request.forced.size(), request.max_tokens);
+  }
+  if (std::ranges::find_first_of(request.forced, request.stop_tokens) != request.forced.end())
+    reject("resume", "resume holds a stop token, so there is nothing to continue");
+}
+
+void check_hand_off(const Request& request, const ServiceInfo& info) {
+  if (request.offer && !info.takes_offers)
+    reject("", "this server keeps no KV for others; start it with --disaggregation-mode prefill");
+  if (request.claim && !info.takes_claims)
+    reject("", "this server takes no KV from others; start it with --disaggregation-mode decode");
+  if (request.offer && (request.claim || request.max_tokens > 1 || !request.forced.empty()))
+    reject("", "a request whose KV is kept for another server computes its own prompt and one token at most");
+}
+
 }  // namespace
 
 void validate(const Request& request, const ServiceInfo& info) {
   check_lengths(request, info.max_model_len);
+  check_forced(request, info.vocabulary);
+  check_hand_off(request, info);
   check_tokens("prompt", request.prompt, info.vocabulary);
   check_sampling(request.sampling, info.vocabulary);
   if (request.stop_tokens.size() > kMaxStopTokens) {

@@ -16,9 +16,9 @@ LaneRows lane_capacities(const StepPlan& plan) {
   return {plan.limits.rows, plan.exchange.lanes > 1 ? ceil_div(plan.limits.rows, 2) : 0};
 }
 
-// With any padding.
-LaneRows rows_on_device(const StepShape& shape, const StepInput& input) {
-  if (shape.graph) return {shape.lane_rows(shape.rows, 0), shape.lane_rows(shape.rows, 1)};
+// With any padding, which an FFN rank does without.
+LaneRows rows_on_device(const StepPlan& plan, const StepShape& shape, const StepInput& input) {
+  if (shape.graph && plan.attends()) return {shape.lane_rows(shape.rows, 0), shape.lane_rows(shape.rows, 1)};
   return {input.lanes[0].rows(), input.lanes[1].rows()};
 }
 
@@ -56,9 +56,12 @@ Runner::Workspace::Workspace(Arena& arena, const Sizing& sizing, const Share& sh
 Runner::HostMemory::HostMemory(Arena& arena, const ModelConfig& config, const StepPlan& plan,
                                size_t page_table_bytes)
     : history(arena.take<uint32_t>(config.vocabulary)) {
+  const size_t states = plan.state_bytes() * plan.max_running;
   for (Staging& each : staging) {
     each = {arena.take<std::byte>(step_bytes(plan) + page_table_bytes),
-            arena.take<TokenBias>(bias_capacity(plan)), arena.take<SampleOutcome>(plan.limits.rows)};
+            arena.take<TokenBias>(bias_capacity(plan)), arena.take<SampleOutcome>(plan.limits.rows),
+            arena.take<std::byte>(plan.hand_off.takes ? states : 0),
+            arena.take<std::byte>(plan.hand_off.gives ? states : 0)};
   }
 }
 
@@ -136,7 +139,7 @@ LaunchedStep Runner::launch(const StepShape& shape, const StepInput& input, cons
   }
 
   SampleOutcome* const outcomes = staging.outcomes;
-  const LaneRows rows = rows_on_device(shape, input);
+  const LaneRows rows = rows_on_device(plan_, shape, input);
   size_t samples = 0;
   for (int lane = 0, first = 0; lane < shape.lanes(); first += rows[lane++]) {
     const size_t count = input.lanes[lane].samples.size();
@@ -144,8 +147,10 @@ LaunchedStep Runner::launch(const StepShape& shape, const StepInput& input, cons
       stream_->download(outcomes + samples, workspace_->outcomes + first, count * sizeof(SampleOutcome));
     samples += count;
   }
+  const std::span<const std::byte> kept = keep_states(staging, input);
   LaunchedStep launched = end_step();
   launched.outcomes = {outcomes, samples};
+  launched.kept_states = kept;
   return launched;
 }
 
@@ -167,17 +172,49 @@ void Runner::count_history(const History& history) {
 }
 
 void Runner::upload(const Staging& staging, const StepShape& shape, const StepInput& input) {
-  const size_t bytes = StepBuffer(staging.step, rows_on_device(shape, input)).fill(input);
+  const StepBuffer step(staging.step, rows_on_device(plan_, shape, input));
+  const size_t bytes = step.fill(input);
+  give_states(staging, step, input);
   if (bytes > 0) stream_->upload(workspace_->step, staging.step, bytes);
   if (input.biases.empty()) return;
   std::ranges::copy(input.biases, staging.biases);
   stream_->upload(workspace_->biases, staging.biases, input.biases.size() * sizeof(TokenBias));
 }
 
+// They go past the rows that a pass writes, and the samples are pointed there.
+void Runner::give_states(const Staging& staging, const StepBuffer& step, const StepInput& input) {
+  std::byte* host = staging.given_states;
+  for (int lane = 0; lane < kMaxLanes; ++lane) {
+    const std::vector<std::byte>& states = input.lanes[lane].given_states;
+    if (states.empty()) continue;
+    const int first = lane_capacities(plan_)[lane];
+    for (int32_t& source : std::span(step.lanes[lane].sample_sources, input.lanes[lane].samples.size())) {
+      if (source < 0) source = first + ~source;
+    }
+    std::ranges::copy(states, host);
+    stream_->upload(workspace_->activations[lane].final_states.slice_rows(first, 1).data, host,
+                    states.size());
+    host += states.size();
+  }
+}
+
+std::span<const std::byte> Runner::keep_states(const Staging& staging, const StepInput& input) {
+  if (!plan_.layout().leads(model_.share().rank())) return {};
+  std::byte* host = staging.kept_states;
+  for (int lane = 0; lane < kMaxLanes; ++lane) {
+    for (const int32_t row : input.lanes[lane].kept_rows) {
+      stream_->download(host, workspace_->activations[lane].final_states.slice_rows(row, 1).data,
+                        plan_.state_bytes());
+      host += plan_.state_bytes();
+    }
+  }
+  return {staging.kept_states, host};
+}
+
 // The pass of a graph's shape reads nothing of `input`, and so serves every step of that shape.
 void Runner::enqueue_pass(const StepShape& shape, const StepInput& input, const LayerObserver& observer) {
   const Workspace& w = *workspace_;
-  const StepBuffer step(w.step, rows_on_device(shape, input));
+  const StepBuffer step(w.step, rows_on_device(plan_, shape, input));
   std::array<std::optional<Lane>, kMaxLanes> lanes;
   std::vector<MicroBatch> batches;
   for (int i = 0; i < shape.lanes(); ++i) {
@@ -206,16 +243,16 @@ void Runner::enqueue_pass(const StepShape& shape, const StepInput& input, const 
     const LaneInput& lane = input.lanes[i];
     enqueue_samples(batches[i], step.lanes[i],
                     shape.graph ? batches[i].rows : static_cast<int>(lane.samples.size()),
-                    shape.graph || lane.plain_decode(), w.outcomes + first);
+                    !plan_.hand_off.takes && (shape.graph || lane.plain_decode()), w.outcomes + first);
   }
 }
 
 void Runner::enqueue_samples(const MicroBatch& batch, const StepBuffer::Arrays& arrays, int samples,
-                             bool every_row_sampled, SampleOutcome* outcomes) {
+                             bool in_row_order, SampleOutcome* outcomes) {
   const Workspace& w = *workspace_;
   for (int first = 0; first < samples; first += plan_.logit_rows) {
     const Matrix logits = w.logits.slice_rows(0, std::min(plan_.logit_rows, samples - first));
-    model_.logits(*stream_, batch, every_row_sampled && first == 0 ? nullptr : arrays.sample_sources + first,
+    model_.logits(*stream_, batch, in_row_order && first == 0 ? nullptr : arrays.sample_sources + first,
                   logits);
     stream_->sample({.logits = logits,
                      .logit_scale = model_.share().config().logit_scale,
@@ -229,7 +266,7 @@ void Runner::enqueue_samples(const MicroBatch& batch, const StepBuffer::Arrays& 
 }
 
 Range Runner::own_rows(const StepShape& shape, const StepInput& input, int lane) const {
-  const Range own = plan_.layout().own_rows(model_.share().rank(), rows_on_device(shape, input)[lane]);
+  const Range own = plan_.layout().own_rows(model_.share().rank(), rows_on_device(plan_, shape, input)[lane]);
   return {own.first, std::clamp(input.lanes[lane].rows() - own.first, 0, own.count)};
 }
 
@@ -259,6 +296,7 @@ std::vector<TokenId> Runner::read_tokens(const StepShape& shape, const StepInput
   for (int lane = 0; lane < shape.lanes(); ++lane) {
     const Range own = own_rows(shape, input, lane);
     for (int row = own.first; row < own.end(); ++row) {
+      if (input.lanes[lane].positions[row] < 0) continue;
       const TokenId token = input.lanes[lane].tokens[row];
       tokens.push_back(token < 0 ? latest[~token] : token);
     }
@@ -280,6 +318,7 @@ std::vector<std::vector<ExpertId>> Runner::read_picks(const StepShape& shape, co
     }
   }
   stream_->synchronize();
+  for (std::vector<ExpertId>& picks : layers) std::erase(picks, ExpertId::kNone);
   return layers;
 }
 

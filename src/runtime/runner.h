@@ -20,6 +20,7 @@ namespace baleen {
 struct LaunchedStep {
   std::unique_ptr<Event> done;
   std::span<const SampleOutcome> outcomes;  // one for each sample, lane after lane
+  std::span<const std::byte> kept_states;   // likewise for each kept row, on a group's first member
   const Fault* fault = nullptr;             // null on a lone rank
 
   // Throws ExchangeError if a check between ranks has failed, and the outcomes then mean nothing.
@@ -43,6 +44,7 @@ class Runner {
   // Its steps must have been waited for, or drained, before it is destroyed.
   Runner(Backend& backend, const Model& model, const Plan& plan);
 
+  std::span<const PagedCache> caches() const { return caches_; }
   // Null on a lone rank. It must be connected before anything runs.
   Exchange* exchange() const { return exchange_.get(); }
 
@@ -58,9 +60,9 @@ class Runner {
   Stream& stream() const { return *stream_; }
   // For each lane of the step launched last, where the picks of the rank's own rows are, padding left out.
   std::vector<TallyArgs> picks_on_device(const StepShape& shape, const StepInput& input) const;
-  // The tokens of those rows, for a step that is yet to be launched. It waits for the stream.
+  // The tokens of those rows that are routed, for a step that is yet to be launched. It waits for the stream.
   std::vector<TokenId> read_tokens(const StepShape& shape, const StepInput& input);
-  // Each MoE layer's picks for the rank's own rows in the step launched last.
+  // Each MoE layer's picks for the same rows in the step launched last.
   std::vector<std::vector<ExpertId>> read_picks(const StepShape& shape, const StepInput& input);
 
   // Ends the waits for other ranks, and makes a pass throw Interrupted. Any thread may call it.
@@ -88,6 +90,8 @@ class Runner {
     std::byte* step;
     TokenBias* biases;
     SampleOutcome* outcomes;
+    std::byte* given_states;
+    std::byte* kept_states;
   };
 
   struct HostMemory {
@@ -100,9 +104,11 @@ class Runner {
   Range own_rows(const StepShape& shape, const StepInput& input, int lane) const;
   void count_history(const History& history);
   void upload(const Staging& staging, const StepShape& shape, const StepInput& input);
+  void give_states(const Staging& staging, const StepBuffer& step, const StepInput& input);
+  std::span<const std::byte> keep_states(const Staging& staging, const StepInput& input);
   void enqueue_pass(const StepShape& shape, const StepInput& input, const LayerObserver& observer = {});
   void enqueue_samples(const MicroBatch& batch, const StepBuffer::Arrays& arrays, int samples,
-                       bool every_row_sampled, SampleOutcome* outcomes);
+                       bool in_row_order, SampleOutcome* outcomes);
   LaunchedStep end_step();
 
   const Model& model_;

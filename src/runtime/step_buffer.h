@@ -20,7 +20,11 @@ struct LaneInput {
   std::vector<PromptSegment> segments;
 
   std::vector<SampleRow> samples;
-  std::vector<int32_t> sample_sources;  // the row whose logits each sample takes
+  std::vector<int32_t> sample_sources;  // the row whose logits each sample takes, or ~i for given state i
+
+  // For hand-offs: final hidden states that were computed elsewhere, and the rows whose own are wanted.
+  std::vector<std::byte> given_states;
+  std::vector<int32_t> kept_rows;
 
   int rows() const { return static_cast<int>(tokens.size()); }
   // Whether every row is a generated token with a sample of its own, which is what a graph replays.

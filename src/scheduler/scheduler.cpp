@@ -26,8 +26,12 @@ Scheduler::Scheduler(const Plan& plan) : plan_(plan.steps), pool_(plan.page_coun
 }
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
-  waiting_.emplace(place_of(*sequence), sequence);
   const RequestId id = sequence->id;
+  if (sequence->request.claim) {
+    awaited_.insert(id);
+  } else {
+    waiting_.emplace(place_of(*sequence), sequence);
+  }
   by_id_.emplace(id, std::move(sequence));
 }
 
@@ -38,8 +42,16 @@ void Scheduler::cancel(RequestId id, News& news) {
 
 GroupStats Scheduler::stats() const {
   GroupStats stats = totals_;
-  stats.waiting = static_cast<int>(waiting_.size());
+  int withheld = 0;
   stats.running = static_cast<int>(running_.size());
+  for (const auto& [id, sequence] : pinned_) {
+    if (!sequence->request.offer) continue;
+    ++stats.hand_offs.leased;
+    stats.running += sequence->seat ? 1 : 0;
+    withheld += sequence->withheld && !sequence->finished ? 1 : 0;
+  }
+  stats.waiting = static_cast<int>(by_id_.size()) - stats.running - withheld;
+  stats.hand_offs.awaited = static_cast<int>(awaited_.size());
   stats.used_pages = pool_.used_pages();
   return stats;
 }
@@ -63,8 +75,12 @@ Step Scheduler::schedule() {
 
   while (totals_.preemptions == preemptions_before && !waiting_.empty() && budget.rows > 0) {
     const std::shared_ptr<Sequence> sequence = waiting_.begin()->second;
-    if ((sequence->generated() > 0 && budget.generated_rows == 0) || !admit_next()) break;
-    step.push_back(take_rows(sequence, budget, 0));
+    const bool lacks_rows = sequence->generated() > 0 && budget.generated_rows == 0 && !sequence->handover;
+    if (lacks_rows || !admit_next()) break;
+    if (!sequence->handover) step.push_back(take_rows(sequence, budget, 0));
+  }
+  for (const Work& work : step) {
+    if (work.keeps_state()) pin(running_, work.sequence);
   }
   totals_.steps += step.empty() ? 0 : 1;
   return step;
@@ -91,6 +107,9 @@ bool Scheduler::admit_next() {
   int reusable = plan_.prefix_caching ? sequence.length() - 1 : 0;
   if (!plan_.reuse_generated_kv) reusable = std::min(reusable, sequence.prompt_length());
   if (sequence.scored < sequence.score_end()) reusable = std::min(reusable, sequence.scored);
+  // A claim has both from the other server, and needs only the pages that are not here.
+  if (sequence.handover)
+    reusable = plan_.prefix_caching && sequence.handover->same_bits ? sequence.prompt_length() : 0;
   if (!pool_.open(sequence.pages, std::span(sequence.tokens).first(reusable), sequence.length()))
     return false;
 
@@ -103,7 +122,11 @@ bool Scheduler::admit_next() {
     totals_.prefix_queried_tokens += plan_.prefix_caching ? sequence.prompt_length() : 0;
     totals_.prefix_hit_tokens += sequence.computed;
   }
-  running_.insert(waiting_.extract(waiting_.begin()));
+  if (sequence.handover) {
+    pin(waiting_, admitted_claims_.emplace_back(waiting_.begin()->second));
+  } else {
+    running_.insert(waiting_.extract(waiting_.begin()));
+  }
   return true;
 }
 
@@ -111,7 +134,8 @@ Work Scheduler::take_rows(const std::shared_ptr<Sequence>& sequence, Budget& bud
   Sequence& s = *sequence;
   Work work{.sequence = sequence, .first_position = s.computed};
   const int rows = std::min(s.length() - s.computed, budget.rows - kept_for_others);
-  work.prompt_rows = std::clamp(s.prompt_length() - s.computed, 0, rows);
+  if (s.handover) work.given_state = std::exchange(s.handover, std::nullopt)->last_state;
+  work.prompt_rows = work.given_state.empty() ? std::clamp(s.prompt_length() - s.computed, 0, rows) : 0;
   work.generated_rows = std::min(rows - work.prompt_rows, budget.generated_rows - kept_for_others);
   budget.rows -= work.prompt_rows + work.generated_rows;
   budget.generated_rows -= work.generated_rows;
@@ -128,7 +152,7 @@ Work Scheduler::take_rows(const std::shared_ptr<Sequence>& sequence, Budget& bud
     ++s.unseen;
   }
   // Published before it is computed: whoever shares it runs in this step or a later one.
-  if (plan_.prefix_caching) {
+  if (plan_.prefix_caching && !s.foreign) {
     const int shareable = plan_.reuse_generated_kv ? static_cast<int>(s.tokens.size()) : s.prompt_length();
     pool_.publish(s.pages, std::span(s.tokens).first(std::min(s.computed, shareable)));
   }
@@ -153,26 +177,38 @@ void Scheduler::commit(const Work& work, std::span<ScoredToken> results, News& n
   }
   std::ranges::move(results.first(work.scored_rows), std::back_inserter(s.prompt_scores));
   if (!work.completes) return;
+  s.completed = true;
 
-  Update update{.prompt_scores = std::exchange(s.prompt_scores, {}), .finish = Finish::kLength};
+  Update update{.prompt_scores = s.request.offer ? s.prompt_scores : std::exchange(s.prompt_scores, {}),
+                .finish = Finish::kLength};
   if (work.draws) {
     --s.unseen;
     s.tokens.push_back(results.back().token);
     update.finish = finish_after(s, results.back().token);
     update.tokens.push_back(std::move(results.back()));
   }
-  if (update.finish) {
+  if (s.request.offer && s.request.offer->held_open) {
+    s.withheld = std::move(update);
+    free_seat(s);
+  } else if (update.finish) {
     end(work.sequence, std::move(update), news);
   } else {
     tell(work.sequence, std::move(update), news);
   }
 }
 
-void Scheduler::vacate(Sequence& sequence) {
-  pool_.release(sequence.pages);
+void Scheduler::free_seat(Sequence& sequence) {
   if (sequence.seat) free_seats_.push_back(*std::exchange(sequence.seat, std::nullopt));
   sequence.has_drawn_in_seat = false;
+}
+
+void Scheduler::vacate(Sequence& sequence) {
+  free_seat(sequence);
+  if (pinned_.contains(sequence.id)) return;
+  pool_.release(sequence.pages);
   sequence.computed = 0;
+  sequence.handover.reset();
+  sequence.foreign = false;
 }
 
 void Scheduler::end(const std::shared_ptr<Sequence>& sequence, Update update, News& news) {
@@ -182,6 +218,7 @@ void Scheduler::end(const std::shared_ptr<Sequence>& sequence, Update update, Ne
   vacate(s);
   waiting_.erase(place_of(s));
   running_.erase(place_of(s));
+  awaited_.erase(s.id);
   by_id_.erase(s.id);
 }
 

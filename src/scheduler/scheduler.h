@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -21,6 +22,10 @@ namespace baleen {
 //
 // A step may be scheduled while the one before it is still running, and pages and seats are handed on as soon
 // as they are released. That is safe because the device runs steps in order.
+//
+// A hand-off *pins* its pages, which another thread reads or writes: an offer from when its last row is
+// scheduled, and a claim from its admission. They are not preempted, and stay held until `settle` even if the
+// request has ended. A claim joins the queue only once its KV is ready, so it holds nothing until then.
 class Scheduler {
  public:
   // An update, and who is to hear of it.
@@ -34,14 +39,26 @@ class Scheduler {
   void flush_prefix_cache() { pool_.forget_prefixes(); }
 
   bool idle() const { return by_id_.empty(); }
+  // Whether an empty step may be waiting for another server.
+  bool awaits_others() const { return !pinned_.empty() || (waiting_.empty() && running_.empty()); }
   GroupStats stats() const;
 
   // At most one earlier step may be uncommitted. The step is empty if nothing can run until that one is
   // committed.
   Step schedule();
   // `results` has, for each Work in turn, its scored rows and then its draw. A negative token means that the
-  // logits were not finite.
+  // logits were not finite. An offer's prompt scores stay in its sequence.
   void commit(const Step& step, std::span<ScoredToken> results, News& news);
+
+  // A claim's KV is ready to be fetched.
+  void receive(RequestId id, Handover handover);
+  // The claims that have been given pages since the last call. A step that was scheduled before them may
+  // still write to those pages.
+  std::vector<std::shared_ptr<Sequence>> take_admitted_claims() {
+    return std::exchange(admitted_claims_, {});
+  }
+  // A hand-off is over, at whatever stage, and no other thread will touch its pages again.
+  void settle(RequestId id, const std::optional<std::string>& failure, News& news);
 
  private:
   using Queue = std::map<std::pair<int64_t, RequestId>, std::shared_ptr<Sequence>>;
@@ -57,6 +74,9 @@ class Scheduler {
   bool admit_next();
   Work take_rows(const std::shared_ptr<Sequence>& sequence, Budget& budget, int kept_for_others);
   void commit(const Work& work, std::span<ScoredToken> results, News& news);
+  void pin(Queue& from, const std::shared_ptr<Sequence>& sequence);
+  void start_from_kv(const std::shared_ptr<Sequence>& sequence, News& news);
+  void free_seat(Sequence& sequence);
   void vacate(Sequence& sequence);
   void end(const std::shared_ptr<Sequence>& sequence, Update update, News& news);
 
@@ -66,6 +86,9 @@ class Scheduler {
   Queue waiting_;
   Queue running_;
   std::unordered_map<RequestId, std::shared_ptr<Sequence>> by_id_;
+  std::unordered_map<RequestId, std::shared_ptr<Sequence>> pinned_;
+  std::unordered_set<RequestId> awaited_;  // claims whose KV has not come
+  std::vector<std::shared_ptr<Sequence>> admitted_claims_;
   GroupStats totals_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -9,11 +10,21 @@
 
 namespace baleen {
 
+// What a prefill server knows of a prompt beside its KV.
+struct Handover {
+  std::vector<std::byte> last_state;  // the final hidden state of its last token
+  std::vector<ScoredToken> prompt_scores;
+  int cached_tokens = 0;
+  bool same_bits = true;  // this server would have computed the same KV
+};
+
 // A request on its way through the engine. The counts run ahead of the device: they include steps that have
 // been scheduled and have not finished.
 struct Sequence {
   Sequence(RequestId request_id, Request asked)
-      : id(request_id), request(std::move(asked)), tokens(request.prompt) {}
+      : id(request_id), request(std::move(asked)), tokens(request.prompt) {
+    tokens.insert(tokens.end(), request.forced.begin(), request.forced.end());
+  }
 
   RequestId id;
   Request request;
@@ -29,6 +40,13 @@ struct Sequence {
   PageList pages;
   std::optional<SeatId> seat;
   bool has_drawn_in_seat = false;
+
+  // Where it has a claim. The handover is kept from its coming until the first step after the KV's.
+  std::optional<Handover> handover;
+  bool foreign = false;  // its pages have other bits than this server would give them, and are never shared
+  // Where it has an offer: whether its KV is whole and sound, and its only update if it is held open.
+  bool completed = false;
+  std::optional<Update> withheld;
 
   int cached_tokens = 0;
   std::optional<Update::Clock::time_point> first_scheduled;
@@ -56,7 +74,10 @@ struct Work {
   bool completes = false;   // the last row is the sequence's last
   bool draws = false;       // and a token is drawn from it
   bool first_draw = false;  // in this seat, whose state is therefore stale
+  // If this is not empty, the one row is padding, and this is its final hidden state.
+  std::vector<std::byte> given_state;
 
+  bool keeps_state() const { return completes && sequence->request.offer; }
   int rows() const { return prompt_rows + generated_rows; }
 };
 

@@ -32,6 +32,14 @@ bool is_local_client(const http::Request& request) {
 
 }  // namespace
 
+Keys checked_keys(const std::vector<std::string>& user, const std::string& admin) {
+  for (const std::string& key : user) {
+    require(!key.empty(), "--api-key is empty; give a key, or leave the flag out to ask for none");
+    require(key != admin, "--admin-api-key must differ from --api-key");
+  }
+  return {user, admin};
+}
+
 std::optional<ApiError> check_access(const http::Request& request, Access access, const Keys& keys) {
   if (access == Access::kOpen) return std::nullopt;
   const std::string_view offered = bearer_token(request);

@@ -8,6 +8,7 @@
 
 #include "core/units.h"
 #include "server/expert_metrics.h"
+#include "server/hand_off_metrics.h"
 #include "server/status.h"
 #include "server/tokenize.h"
 
@@ -84,6 +85,20 @@ const Api::Route* Api::find_route(std::string_view path) {
   return nullptr;
 }
 
+std::optional<ApiError> Api::objection(const http::Request& head, const Route* route, const Keys& keys) {
+  // Without a key, a client does not learn which routes exist.
+  if (auto denied = check_access(head, route ? route->access : Access::kUser, keys)) return denied;
+  if (!route) return ApiError{404, fmt::format("there is no route {}", head.path)};
+  if (route->allows(head.method)) return std::nullopt;
+  return ApiError{405, fmt::format("{} takes {}, not {}", route->path, route->methods, head.method)};
+}
+
+http::Response Api::refusal(const http::Request& head, const Route* route, const ApiError& error, const Log& log) {
+  http::Response response = RequestRecord(head, log, route && route->is_routine()).refuse(error);
+  if (route && error.status == 405) response.headers.emplace_back("allow", route->methods);
+  return response;
+}
+
 Api::Api(const ServedModel& model, std::function<void(Task)> post_to_network)
     : model_(model),
       created_(std::time(nullptr)),
@@ -121,7 +136,7 @@ uint64_t Api::next_seed() {
 
 template <Job (*read)(const Body&, const ServedModel&, const Ticket&)>
 void Api::generate(const http::Request& request, Call& call) {
-  Job job = read(Body(request.body), model_, {.id = call.record.id(), .seed = next_seed()});
+  Job job = read(Body(request.body), model_, read_ticket(request, call.record.id(), next_seed()));
   generations_.start(std::move(job), std::move(call));
 }
 
@@ -148,8 +163,8 @@ void Api::health_generate(const http::Request& request, Call& call) {
 }
 
 void Api::metrics(const http::Request&, Call& call) {
-  call.answer({.content_type = "text/plain; version=0.0.4; charset=utf-8",
-               .body = metrics_.scrape() + scrape_experts(model_)});
+  call.answer({.content_type = kMetricsType,
+               .body = metrics_.scrape() + scrape_experts(model_) + scrape_hand_offs(model_)});
 }
 
 void Api::loads(const http::Request&, Call& call) {

@@ -33,9 +33,16 @@ class Api {
     Kind kind = kPlain;
 
     bool allows(std::string_view method) const;
+    bool is_routine() const { return kind == kRoutine || kind == kMonitoring; }
+    // They watch a drain, and may cut it short.
+    bool is_for_operators() const { return kind == kMonitoring || access == Access::kAdmin; }
   };
 
   static const Route* find_route(std::string_view path);
+  // What is wrong with a request's key, path or method. The route is null if the path has none.
+  static std::optional<ApiError> objection(const http::Request& head, const Route* route, const Keys& keys);
+  // Logs the error, and returns its answer.
+  static http::Response refusal(const http::Request& head, const Route* route, const ApiError& error, const Log& log);
 
   // The network's thread must stop before this goes.
   Api(const ServedModel& model, std::function<void(Task)> post_to_network);

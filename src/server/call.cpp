@@ -11,6 +11,8 @@ namespace baleen {
 namespace {
 
 constexpr size_t kLoggedBytes = 100;  // of a method or a path
+// Not sent: it is what proxies log for a client that left before its answer.
+constexpr int kClientLeftStatus = 499;
 
 std::string request_id(const http::Request& request) {
   if (const std::string_view given = request.header("x-request-id"); is_request_id(given)) {
@@ -53,7 +55,10 @@ void RequestRecord::log(int status, std::string_view outcome, std::vector<LogFie
   std::ranges::move(details, std::back_inserter(fields));
   fields.push_back({"total_ms", milliseconds(http::Clock::now() - arrived_)});
   const LogLevel usual = routine_ ? LogLevel::kDebug : LogLevel::kInfo;
-  log_.write(outcome == "error" ? LogLevel::kError : usual, "request", fields);
+  log_.write(outcome == "error"             ? LogLevel::kError
+             : outcome == "hand_off_failed" ? LogLevel::kWarning
+                                            : usual,
+             "request", fields);
 }
 
 void RequestRecord::log_error(int status, const ApiError& error, std::vector<LogField> details) const {
@@ -61,8 +66,14 @@ void RequestRecord::log_error(int status, const ApiError& error, std::vector<Log
   if (error.status >= 500) details.push_back({"error", error.message});
   log(status,
       error.status == 500   ? "error"
+      : error.status == 502 ? "hand_off_failed"
       : error.status == 503 ? "unavailable"
                             : "refused",
+      std::move(details));
+}
+
+void RequestRecord::log_lost(http::ClientEvent how, bool streaming, std::vector<LogField> details) const {
+  log(streaming ? 200 : kClientLeftStatus, how == http::ClientEvent::kLeft ? "client_left" : "client_stalled",
       std::move(details));
 }
 

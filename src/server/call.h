@@ -27,6 +27,7 @@ class RequestRecord {
   void log(int status, std::string_view outcome, std::vector<LogField> details = {}) const;
   // `status` is the one that was sent, which for a stream is not the error's.
   void log_error(int status, const ApiError& error, std::vector<LogField> details = {}) const;
+  void log_lost(http::ClientEvent how, bool streaming, std::vector<LogField> details) const;
   // Logs the error and returns its answer.
   http::Response refuse(const ApiError& error) const;
 

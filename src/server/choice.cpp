@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/errors.h"
 #include "text/utf8.h"
 
 namespace baleen {
@@ -14,6 +15,12 @@ std::string_view to_string(Ending ending) {
 Choice::Choice(ChoiceSpec spec, size_t index, const Tokenizer* tokenizer)
     : spec_(std::move(spec)), index_(index), matcher_(spec_.stops, spec_.keep_stop) {
   if (tokenizer) detokenizer_.emplace(*tokenizer, spec_.skip_special_tokens);
+  if (spec_.sent.regenerate) return;
+  const int most = spec_.request.max_tokens;
+  for (const TokenId token : spec_.sent.tokens) {
+    if (!ending_ && most > 0) add({.token = token});
+  }
+  if (spec_.sent.ended && !ending_) end(most == 0 ? Ending::kLength : Ending::kAbort);
 }
 
 void Choice::absorb(Update&& update) {
@@ -21,6 +28,12 @@ void Choice::absorb(Update&& update) {
   cached_tokens_ = std::max(cached_tokens_, update.cached_tokens);
   if (!update.prompt_scores.empty()) prompt_scores_ = std::move(update.prompt_scores);
   for (ScoredToken& score : update.tokens) {
+    if (const std::vector<TokenId>& sent = spec_.sent.tokens;
+        size() < sent.size() && sent[size()] != score.token) {
+      throw Conflict(
+          fmt::format("choice {} cannot be resumed: its token {} was {}, and this server makes it {}", index_,
+                      size(), sent[size()], score.token));
+    }
     add(std::move(score));
     if (ending_) return;
   }

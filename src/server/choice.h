@@ -23,6 +23,14 @@ struct Prompt {
   size_t echo_characters = 0;
 };
 
+// The start of a choice, which another server has streamed.
+struct SentBefore {
+  std::vector<TokenId> tokens;
+  bool ended = false;
+  // The engine makes these tokens again, for their scores. Otherwise they are the request's forced ones.
+  bool regenerate = false;
+};
+
 // One of the answers that a request asks for.
 struct ChoiceSpec {
   std::shared_ptr<const Prompt> prompt;
@@ -32,6 +40,7 @@ struct ChoiceSpec {
   bool skip_special_tokens = true;
   bool repeats_prompt = false;  // an earlier choice has the same prompt, which usage counts once
   std::string name;             // SGLang's rid
+  SentBefore sent;
 };
 
 enum class Ending : uint8_t { kStop, kLength, kAbort };
@@ -57,10 +66,12 @@ class Choice {
     size_t text_end = 0;  // bytes of text that could be sent once it had arrived
   };
 
-  // With no tokenizer there is no text.
+  // With no tokenizer there is no text. It starts with the tokens that were sent before, without their
+  // scores, unless those are to be regenerated.
   Choice(ChoiceSpec spec, size_t index, const Tokenizer* tokenizer);
 
-  // Does nothing once the choice has ended.
+  // Does nothing once the choice has ended. Throws Conflict if a regenerated token is not the one that was
+  // sent.
   void absorb(Update&& update);
   void abort();
 

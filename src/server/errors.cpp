@@ -49,7 +49,8 @@ std::string error_json(const ApiError& error) {
   out.field("message", std::string_view(error.message).substr(0, kMaxMessageBytes));
   out.field("type", error_type(error.status));
   out.field("param", error.param.empty() ? std::nullopt : std::optional(error.param));
-  return out.field("code", error.status).end_object().end_object().take();
+  error.code.empty() ? out.field("code", error.status) : out.field("code", error.code);
+  return out.end_object().end_object().take();
 }
 
 http::Response error_response(const ApiError& error) {

@@ -45,7 +45,7 @@ Counts rows_by_rank(const Counts& by_slot, const Layout& layout) {
   auto rows = Counts::filled(by_slot.layers, layout.ranks());
   const int slots = by_slot.width / layout.blocks();
   for (int layer = 0; layer < rows.layers; ++layer) {
-    for (int rank = 0; rank < rows.width; ++rank) {
+    for (int rank = layout.holders().first; rank < rows.width; ++rank) {
       for (const int64_t count : by_slot[layer].subspan(layout.block_of(rank) * slots, slots))
         rows[layer][rank] += count;
     }

@@ -1,5 +1,7 @@
 #include "server/generation.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 #include <variant>
@@ -8,9 +10,6 @@ namespace baleen {
 namespace {
 
 using Clock = Update::Clock;
-
-// Not sent: it is what proxies log for a client that left before its answer.
-constexpr int kClientLeftStatus = 499;
 
 struct EngineNews {
   size_t choice = 0;
@@ -22,6 +21,24 @@ struct AbortOrder {
 };
 
 using Event = std::variant<EngineNews, http::ClientEvent, AbortOrder, ApiError>;
+
+// What a router needs in order to resume after the event that follows.
+std::string token_comment(const Choice& choice, Slice slice) {
+  return fmt::format(": {} {:d}{}{}\n", choice.index(), slice.last, slice.end > slice.begin ? " " : "",
+                     fmt::join(choice.token_ids(slice), " "));
+}
+
+void describe_sharing(const Job& job, std::span<const Choice> choices, std::vector<LogField>& fields) {
+  if (job.role) fields.push_back({"role", job.offers() ? "prefill" : "decode"});
+  if (const std::optional<KvClaim>& claim = choices.front().spec().request.claim) {
+    const bool v6 = claim->host.find(':') != std::string::npos;
+    fields.push_back({"peer", fmt::format("{}:{}", v6 ? "[" + claim->host + "]" : claim->host, claim->port)});
+  }
+  if (!job.resumed || job.offers()) return;
+  int64_t tokens = 0;
+  for (const Choice& choice : choices) tokens += std::ssize(choice.spec().sent.tokens);
+  fields.push_back({"resumed_tokens", tokens});
+}
 
 }  // namespace
 
@@ -40,15 +57,13 @@ class Generation : public std::enable_shared_from_this<Generation> {
       call_->refuse(current_api_error());
       return close();
     }
-    if (job_.stream) {
-      call_->reply.open(
-          call_->record.with_id({.content_type = "text/event-stream; charset=utf-8",
-                                 .headers = {{"cache-control", "no-cache"}, {"x-accel-buffering", "no"}}}));
-    }
+    // What may yet fail for another server's sake keeps its status open, so that a router can try again.
+    if (job_.stream && !job_.role && !job_.resumed) open_stream();
     call_->reply.watch([weak = weak_from_this()](http::ClientEvent event) {
       if (const auto self = weak.lock()) self->tell(event);
     });
-    end_turn();
+    // If every choice had ended before, no news will come to start a turn.
+    ended_ == choices_.size() ? post_turn() : end_turn();
   }
 
   void tell(Event event) {
@@ -78,16 +93,25 @@ class Generation : public std::enable_shared_from_this<Generation> {
     choices_.reserve(job_.choices.size());
     for (ChoiceSpec& spec : job_.choices) {
       const size_t index = choices_.size();
-      Request request = spec.request;
-      request.prompt = spec.prompt->tokens;
+      const Choice& choice = choices_.emplace_back(std::move(spec), index, owner_.model_.tokenizer);
+      if (choice.ending()) continue;
+      Request request = choice.spec().request;
+      request.prompt = choice.prompt().tokens;
       submissions.push_back({std::move(request), [self = shared_from_this(), index](Update&& update) {
                                self->tell(EngineNews{index, std::move(update)});
                              }});
-      choices_.emplace_back(std::move(spec), index, owner_.model_.tokenizer);
     }
-    const Timeline timeline{.arrived = call_->record.arrived(), .submitted = Clock::now()};
-    for (const RequestId request : owner_.model_.service.submit(std::move(submissions))) {
-      progress_.push_back({.request = request, .timeline = timeline});
+    ended_ = choices_.size() - submissions.size();
+    const Clock::time_point now = Clock::now();
+    const std::vector<RequestId> requests = owner_.model_.service.submit(std::move(submissions));
+    auto request = requests.begin();
+    for (const Choice& choice : choices_) {
+      const SentBefore& sent = choice.spec().sent;
+      progress_.push_back(
+          {.request = sent.ended ? RequestId{} : *request++,
+           .timeline = {.arrived = call_->record.arrived(), .submitted = now, .replayed = choice.size()},
+           .sent_tokens = sent.tokens.size(),
+           .sent_end = sent.ended});
     }
   }
 
@@ -141,6 +165,9 @@ class Generation : public std::enable_shared_from_this<Generation> {
     Timeline& timeline = progress_[news.choice].timeline;
     Update& update = news.update;
     if (choice.ending()) return;
+    if (update.finish == Finish::kError && update.hand_off_failed)
+      return on(ApiError{
+          .status = 502, .message = "the hand-off failed: " + update.error, .code = "kv_transfer_failed"});
     if (update.finish == Finish::kError) return on(ApiError{500, "the engine failed: " + update.error});
 
     timeline.group = update.group;
@@ -163,8 +190,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
       return;
     }
     on(AbortOrder{});
-    call_->record.log(job_.stream ? 200 : kClientLeftStatus,
-                      event == http::ClientEvent::kLeft ? "client_left" : "client_stalled", details());
+    call_->record.log_lost(event, streaming_, details());
     call_.reset();
   }
 
@@ -179,10 +205,10 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   void on(const ApiError& error) {
     // A stream first gets the tokens that were made before the error.
-    if (job_.stream) send_ready();
+    if (streaming_) send_ready();
     on(AbortOrder{});
-    call_->record.log_error(job_.stream ? 200 : error.status, error, details());
-    if (job_.stream) {
+    call_->record.log_error(streaming_ ? 200 : error.status, error, details());
+    if (streaming_) {
       send_event(error_json(error));
       end_stream();
     } else {
@@ -207,6 +233,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
   }
 
   void send_chunks() {
+    // Prefill's answer means that all of its KV has been taken.
+    if (job_.offers() && ended_ < choices_.size()) return;
     send_ready();
     if (!std::ranges::all_of(progress_, &Progress::sent_end)) return;
     if (const auto chunk = job_.format->last_chunk(choices_)) send_event(*chunk);
@@ -221,18 +249,27 @@ class Generation : public std::enable_shared_from_this<Generation> {
     for (const Choice& choice : choices_) {
       Progress& progress = progress_[choice.index()];
       while (!paused_ && !progress.sent_end && (progress.sent_tokens < choice.size() || choice.ending())) {
-        const size_t begin = progress.sent_tokens;
+        // It is short of what was sent only if it was aborted while being regenerated.
+        const size_t begin = std::min(progress.sent_tokens, choice.size());
         const size_t end = job_.format->is_cumulative() ? choice.size() : std::min(begin + 1, choice.size());
         const bool last = choice.ending() && end == choice.size();
-        send_event(
-            job_.format->chunk(choice, {.begin = begin, .end = end, .first = begin == 0, .last = last}));
+        const Slice slice{.begin = begin, .end = end, .first = begin == 0, .last = last};
+        send_event(job_.format->chunk(choice, slice), job_.resumable ? token_comment(choice, slice) : "");
         progress.sent_tokens = end;
         progress.sent_end = last;
       }
     }
   }
 
-  void send_event(std::string_view data) { paused_ = !call_->reply.write(fmt::format("data: {}\n\n", data)); }
+  void open_stream() {
+    if (std::exchange(streaming_, true)) return;
+    call_->reply.open(call_->record.with_id(event_stream_head()));
+  }
+
+  void send_event(std::string_view data, std::string_view comment = {}) {
+    open_stream();
+    paused_ = !call_->reply.write(fmt::format("{}data: {}\n\n", comment, data));
+  }
 
   void end_stream() {
     send_event("[DONE]");
@@ -256,6 +293,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
                                     {"prompt_tokens", usage.prompt_tokens},
                                     {"cached_tokens", usage.cached_tokens},
                                     {"completion_tokens", usage.completion_tokens}};
+    describe_sharing(job_, choices_, fields);
     const Timeline& first = progress_.front().timeline;
     if (first.scheduled) fields.push_back({"queue_ms", milliseconds(*first.scheduled - first.submitted)});
     if (first.first_token)
@@ -276,6 +314,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   std::vector<Choice> choices_;
   std::vector<Progress> progress_;
   size_t ended_ = 0;
+  bool streaming_ = false;  // the answer's head has gone out
   bool paused_ = false;
 };
 

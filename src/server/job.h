@@ -9,6 +9,7 @@
 #include "server/body.h"
 #include "server/choice.h"
 #include "server/served_model.h"
+#include "server/ticket.h"
 
 namespace baleen {
 
@@ -33,12 +34,11 @@ struct Job {
   bool stream = false;
   bool large_chunks = false;  // one may grow with the prompt or the answer
   bool measured = true;       // in the metrics
-};
+  bool resumable = false;     // see Ticket
+  bool resumed = false;
+  std::optional<Role> role;  // of a hand-off
 
-// What the server gives a request as it arrives.
-struct Ticket {
-  std::string id;
-  uint64_t seed = 0;  // for a request that has none of its own
+  bool offers() const { return role == Role::kPrefill; }
 };
 
 // Each reads one route's body, or throws BadRequest or UnknownModel. The job refers to the model, not to the

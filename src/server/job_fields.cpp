@@ -7,6 +7,7 @@
 
 #include "server/errors.h"
 #include "server/request_limits.h"
+#include "server/resume.h"
 #include "text/utf8.h"
 
 namespace baleen {
@@ -25,8 +26,8 @@ constexpr std::string_view kUnsupported[] = {
     // Other inputs and outputs
     "chat_template", "prompt_embeds", "input_embeds", "image_data", "video_data", "audio_data", "audio",
     "lora_path", "session_params", "return_hidden_states", "token_ids_logprob", "logprob_token_ids",
-    // Cache isolation and hand-off
-    "cache_salt", "extra_key", "kv_transfer_params", "bootstrap_host", "bootstrap_room"};
+    // Cache isolation
+    "cache_salt", "extra_key"};
 
 [[noreturn]] void refuse(const Field& field, std::string_view except = {}) {
   reject(field.name(), "{} is not supported{}", field.name(), except);
@@ -137,6 +138,31 @@ void check_choice_count(size_t count) {
   }
 }
 
+void check_job_size(const Job& job, const ServiceInfo& info) {
+  // Answering 429 would invite retries that can never succeed.
+  if (std::ssize(job.choices) > info.max_waiting) {
+    reject("n", "the request asks for {} choices, and the queue (--max-queued-requests) holds at most {}",
+           job.choices.size(), info.max_waiting);
+  }
+  int64_t tokens = 0;
+  int64_t logprobs = 0;
+  for (const ChoiceSpec& choice : job.choices) {
+    const Request& request = choice.request;
+    const int64_t prompt = std::ssize(choice.prompt->tokens);
+    tokens += prompt + request.max_tokens;
+    logprobs += prompt * (request.prompt_logprobs.value_or(-1) + 1);
+    logprobs += int64_t{request.max_tokens} * (request.logprobs.value_or(-1) + 1);
+  }
+  const auto check = [](int64_t count, int64_t limit, std::string_view what) {
+    if (count <= limit) return;
+    reject("max_tokens",
+           "the answer could hold {} {}, and the limit is {}; lower max_tokens or split the request", count,
+           what, limit);
+  };
+  check(tokens, kMaxAnswerTokens, "tokens with its prompts");
+  check(logprobs, kMaxAnswerLogprobs, "log-probabilities");
+}
+
 }  // namespace
 
 void check_model_name(std::string_view asked, const ServedModel& model) {
@@ -241,6 +267,11 @@ SamplingFields::SamplingFields(const Field& object, const ServedModel& model, co
   spec_.skip_special_tokens = object["skip_special_tokens"].boolean().value_or(true);
 }
 
+void SamplingFields::stop_at_first_token() {
+  max_tokens_ = std::min(max_tokens_.value_or(1), 1);
+  spec_.request.min_tokens = std::min(spec_.request.min_tokens, *max_tokens_);
+}
+
 void SamplingFields::add_choices(const std::shared_ptr<const Prompt>& prompt, const std::string& prompt_field,
                                  Job& job) const {
   check_choice_count(job.choices.size() + static_cast<size_t>(n_));
@@ -270,29 +301,10 @@ void SamplingFields::add_choices(const std::shared_ptr<const Prompt>& prompt, co
   }
 }
 
-void check_job_size(const Job& job, const ServiceInfo& info) {
-  // Answering 429 would invite retries that can never succeed.
-  if (std::ssize(job.choices) > info.max_waiting) {
-    reject("n", "the request asks for {} choices, and the queue (--max-queued-requests) holds at most {}",
-           job.choices.size(), info.max_waiting);
-  }
-  int64_t tokens = 0;
-  int64_t logprobs = 0;
-  for (const ChoiceSpec& choice : job.choices) {
-    const Request& request = choice.request;
-    const int64_t prompt = std::ssize(choice.prompt->tokens);
-    tokens += prompt + request.max_tokens;
-    logprobs += prompt * (request.prompt_logprobs.value_or(-1) + 1);
-    logprobs += int64_t{request.max_tokens} * (request.logprobs.value_or(-1) + 1);
-  }
-  const auto check = [](int64_t count, int64_t limit, std::string_view what) {
-    if (count <= limit) return;
-    reject("max_tokens",
-           "the answer could hold {} {}, and the limit is {}; lower max_tokens or split the request", count,
-           what, limit);
-  };
-  check(tokens, kMaxAnswerTokens, "tokens with its prompts");
-  check(logprobs, kMaxAnswerLogprobs, "log-probabilities");
+void finish_job(const Field& root, const HandOffFields& hand_off, const ServedModel& model, Job& job) {
+  check_job_size(job, model.service.info());
+  hand_off.share(job);
+  read_resume(root["resume"], model, job);
 }
 
 }  // namespace baleen

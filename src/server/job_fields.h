@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "server/hand_off_fields.h"
 #include "server/job.h"
 
 namespace baleen {
@@ -48,6 +49,8 @@ class SamplingFields {
   int n() const { return n_; }
   // The route fills in logprobs and priority here.
   Request& request() { return spec_.request; }
+  // For prefill, whatever the lengths that were asked for.
+  void stop_at_first_token();
 
   // Adds the n choices of one prompt. `prompt_field` is for errors.
   void add_choices(const std::shared_ptr<const Prompt>& prompt, const std::string& prompt_field,
@@ -64,7 +67,8 @@ class SamplingFields {
   std::string max_tokens_field_;
 };
 
-// Checks the limits that hold for all of a job's choices together.
-void check_job_size(const Job& job, const ServiceInfo& info);
+// Once a job has its choices and its format: checks the limits that hold for all of them together, and reads
+// what a router has added.
+void finish_job(const Field& root, const HandOffFields& hand_off, const ServedModel& model, Job& job);
 
 }  // namespace baleen

@@ -268,18 +268,19 @@ void Metrics::add_finished(const Choice& choice, const Timeline& timeline) {
   if (!timeline.first_token) add(s.prompt_tokens, choice.prompt().tokens.size());
   observe(s.end_to_end, seconds(Clock::now() - timeline.arrived));
   s.prompt_size.Observe(static_cast<double>(choice.prompt().tokens.size()));
-  s.answer_size.Observe(static_cast<double>(choice.size()));
+  const size_t made = choice.size() - timeline.replayed;
+  s.answer_size.Observe(static_cast<double>(made));
   const Timeline::Time scheduled = timeline.scheduled.value_or(timeline.submitted);
   s.queue_time.Observe(seconds(scheduled - timeline.submitted));
   if (!timeline.first_token) return;
   const double decoding = seconds(timeline.last_token - *timeline.first_token);
   s.prefill_time.Observe(seconds(*timeline.first_token - scheduled));
   s.decode_time.Observe(decoding);
-  if (choice.size() > 1) s.per_token.Observe(decoding / static_cast<double>(choice.size() - 1));
+  if (made > 1) s.per_token.Observe(decoding / static_cast<double>(made - 1));
 }
 
 void Metrics::add_longest_choice(const Choice& choice, const Timeline& timeline) {
-  groups_[timeline.group]->longest_answer.Observe(static_cast<double>(choice.size()));
+  groups_[timeline.group]->longest_answer.Observe(static_cast<double>(choice.size() - timeline.replayed));
 }
 
 std::vector<Load> Metrics::loads() {

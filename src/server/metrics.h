@@ -20,8 +20,9 @@ struct Timeline {
   Time submitted;
   std::optional<Time> scheduled;
   std::optional<Time> first_token;
-  Time last_token;  // meaningful once there is a first
-  int group = 0;    // also for a choice that was cut off before the engine said which
+  Time last_token;      // meaningful once there is a first
+  int group = 0;        // also for a choice that was cut off before the engine said which
+  size_t replayed = 0;  // its first tokens, which another server made
 };
 
 // Of one attention group.

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <ctime>
-
 #include "server/json_writer.h"
 #include "server/logprobs.h"
 #include "text/utf8.h"
@@ -30,6 +28,7 @@ class OpenAiFormat : public AnswerFormat {
     out.end_array();
     write_beside_choices(out, choices.front());
     write_usage(out, total_usage(choices));
+    write_receipt(out, options_.receipt, choices);
     return out.end_object().take();
   }
 
@@ -93,7 +92,10 @@ class OpenAiFormat : public AnswerFormat {
  private:
   JsonWriter begin(bool streamed) const {
     JsonWriter out;
-    out.begin_object().field("id", options_.id).field("object", object(streamed)).field("created", created_);
+    out.begin_object()
+        .field("id", options_.id)
+        .field("object", object(streamed))
+        .field("created", options_.created);
     out.field("model", options_.model).key("choices").begin_array();
     return out;
   }
@@ -141,7 +143,6 @@ class OpenAiFormat : public AnswerFormat {
   }
 
   OpenAiOptions options_;
-  int64_t created_ = std::time(nullptr);
 };
 
 class CompletionFormat final : public OpenAiFormat {

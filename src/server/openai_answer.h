@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "server/hand_off_fields.h"
 #include "server/job.h"
 
 namespace baleen {
@@ -11,6 +12,7 @@ namespace baleen {
 // What a request on one of the OpenAI routes asks to be told.
 struct OpenAiOptions {
   std::string id;
+  int64_t created = 0;
   std::string model;
   const Tokenizer* tokenizer = nullptr;
   std::span<const TokenId> end_tokens;
@@ -23,6 +25,7 @@ struct OpenAiOptions {
   bool tokens_as_ids = false;  // logprobs spell a token "token_id:N"
   bool final_usage = false;
   bool running_usage = false;
+  std::optional<Receipt> receipt;
 };
 
 std::unique_ptr<AnswerFormat> completion_format(OpenAiOptions options);

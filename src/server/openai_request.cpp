@@ -10,10 +10,12 @@ constexpr int kDefaultCompletionTokens = 16;
 
 bool flag(const Field& field) { return field.boolean().value_or(false); }
 
-OpenAiOptions read_options(const Field& root, const ServedModel& model, std::string answer_id) {
+OpenAiOptions read_options(const Field& root, const ServedModel& model, std::string_view id_prefix,
+                           const Ticket& ticket) {
   check_model_name(root["model"].string().value_or(""), model);
   const bool token_ids = flag(root["return_token_ids"]);
-  return {.id = std::move(answer_id),
+  return {.id = std::string(id_prefix) + ticket.id,
+          .created = ticket.created,
           .model = model.names.front(),
           .tokenizer = model.tokenizer,
           .end_tokens = model.end_tokens,
@@ -27,13 +29,14 @@ OpenAiOptions read_options(const Field& root, const ServedModel& model, std::str
 }
 
 // Also tells `request` what the engine must report.
-Job begin_job(const Field& root, const OpenAiOptions& options, Request& request) {
+Job begin_job(const Field& root, const OpenAiOptions& options, const Ticket& ticket, Request& request) {
   request.priority = root["priority"].wide_integer().value_or(0);
   request.logprobs = options.logprobs;
   request.prompt_logprobs = options.prompt_logprobs;
   return {.answer_id = options.id,
           .stream = flag(root["stream"]),
-          .large_chunks = options.echo || options.prompt_logprobs || options.prompt_token_ids};
+          .large_chunks = options.echo || options.prompt_logprobs || options.prompt_token_ids,
+          .resumable = ticket.resumable};
 }
 
 std::optional<int> read_chat_logprobs(const Field& root) {
@@ -61,10 +64,13 @@ std::string echoed_message(const Field& messages) {
 
 Job read_completion(const Body& body, const ServedModel& model, const Ticket& ticket) {
   const Field root = body.root();
-  OpenAiOptions options = read_options(root, model, "cmpl-" + ticket.id);
+  OpenAiOptions options = read_options(root, model, "cmpl-", ticket);
   options.logprobs = root["logprobs"].integer(0, kMaxLogprobs);
   SamplingFields sampling(root, model, ticket, kDefaultCompletionTokens);
-  Job job = begin_job(root, options, sampling.request());
+  const HandOffFields hand_off(root, model, ticket);
+  if (hand_off.offers()) sampling.stop_at_first_token();
+  options.receipt = hand_off.receipt();
+  Job job = begin_job(root, options, ticket, sampling.request());
   if (options.echo) sampling.request().prompt_logprobs = std::max(options.prompt_logprobs, options.logprobs);
 
   const PromptReading reading{.add_special_tokens = root["add_special_tokens"].boolean().value_or(true),
@@ -73,23 +79,26 @@ Job read_completion(const Body& body, const ServedModel& model, const Ticket& ti
   for (size_t i = 0, count = count_prompts(prompts, sampling.n()); i < count; ++i) {
     sampling.add_choices(read_prompt(prompts, i, model, reading), prompts.name(), job);
   }
-  check_job_size(job, model.service.info());
   job.format = completion_format(std::move(options));
+  finish_job(root, hand_off, model, job);
   return job;
 }
 
 Job read_chat_completion(const Body& body, const ServedModel& model, const Ticket& ticket) {
   const Field root = body.root();
-  OpenAiOptions options = read_options(root, model, "chatcmpl-" + ticket.id);
+  OpenAiOptions options = read_options(root, model, "chatcmpl-", ticket);
   options.logprobs = read_chat_logprobs(root);
   SamplingFields sampling(root, model, ticket, model.service.info().max_model_len);
-  Job job = begin_job(root, options, sampling.request());
+  const HandOffFields hand_off(root, model, ticket);
+  if (hand_off.offers()) sampling.stop_at_first_token();
+  options.receipt = hand_off.receipt();
+  Job job = begin_job(root, options, ticket, sampling.request());
 
   Prompt prompt{.tokens = read_chat_prompt(body, model, /*must_fit_context=*/true)};
   if (options.echo) prompt.echo = echoed_message(root["messages"]);
   sampling.add_choices(std::make_shared<Prompt>(std::move(prompt)), "messages", job);
-  check_job_size(job, model.service.info());
   job.format = chat_format(std::move(options));
+  finish_job(root, hand_off, model, job);
   return job;
 }
 

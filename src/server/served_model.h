@@ -9,6 +9,7 @@
 
 #include "placement/balance.h"
 #include "request/service.h"
+#include "server/peers.h"
 #include "text/prompt_encoder.h"
 #include "text/tokenizer.h"
 
@@ -24,11 +25,20 @@ struct ServedExperts {
   std::filesystem::path dump_folder;
 };
 
+inline constexpr int kDefaultBootstrapPort = 8998;
+
+struct ServedHandOff {
+  AllowedPeers peers;                          // that a request may name as its prefill server
+  int usual_port = kDefaultBootstrapPort;      // theirs, where it names none
+  std::vector<std::string> outward_addresses;  // this server's own, if it listens on every interface
+};
+
 // A loaded model, as the API sees it.
 struct ServedModel {
   Service& service;
   std::vector<std::string> names;  // what clients may call it: at least one, and answers use the first
   std::string path;                // the folder or hub name that it came from
+  std::string fingerprint;         // of all else that decides an answer, beside the service's numerics
 
   // Both or neither. With neither, prompts and answers are token ids.
   const Tokenizer* tokenizer = nullptr;
@@ -46,6 +56,7 @@ struct ServedModel {
   bool dual_batch = false;
 
   ServedExperts experts;
+  ServedHandOff hand_off;
 };
 
 }  // namespace baleen

@@ -20,14 +20,6 @@ constexpr auto kStoppingPoll = 5ms;
 // For the errors that end the last requests to reach their clients.
 constexpr auto kFarewellTime = 1s;
 
-Keys checked_keys(const ServerOptions& options) {
-  for (const std::string& key : options.api_keys) {
-    require(!key.empty(), "--api-key is empty; give a key, or leave the flag out to ask for none");
-    require(key != options.admin_api_key, "--admin-api-key must differ from --api-key");
-  }
-  return {.user = options.api_keys, .admin = options.admin_api_key};
-}
-
 void log_rebalances(ExpertStats now, ExpertStats& logged, const Log& log) {
   if (now.rebalances == logged.rebalances) return;
   log.info("Rebalance {} has ended: {} experts moved, {} in all", now.rebalances,
@@ -41,7 +33,7 @@ class Server::Impl final : public http::Handler {
  public:
   Impl(ServerOptions options, Log log)
       : options_(std::move(options)),
-        keys_(checked_keys(options_)),
+        keys_(checked_keys(options_.api_keys, options_.admin_api_key)),
         log_(std::move(log)),
         http_(options_.host, options_.port, options_.limits, *this) {}
 
@@ -91,8 +83,13 @@ class Server::Impl final : public http::Handler {
     if (!failure()) {
       log_.info("Draining {} requests, for at most {} s; a second signal stops at once",
                 http_.requests_in_progress(), std::chrono::duration<double>(options_.drain_time).count());
+      // A lease may outlast its request, and the decode server that holds the answer has yet to call.
+      const auto leases = [&] { return model.service.stats().hand_offs.leased; };
+      if (const int count = leases(); count > 0)
+        log_.info("Waiting also for the KV of {} prompts to be taken", count);
       wait(Clock::now() + options_.drain_time, kStoppingPoll,
-           [&] { return stops_ > 1 || idle() || failure(); });
+           [&] { return stops_ > 1 || (idle() && leases() == 0) || failure(); });
+      if (const int count = leases(); count > 0) log_.warn("Giving up the KV of {} prompts", count);
     }
 
     const std::optional<std::string> why = failure();
@@ -113,40 +110,26 @@ class Server::Impl final : public http::Handler {
   }
 
   std::optional<ApiError> objection(const http::Request& head, const Api::Route* route) const {
-    // Without a key, a client does not learn which routes exist.
-    if (auto denied = check_access(head, route ? route->access : Access::kUser, keys_)) return denied;
-    if (!route) return ApiError{404, fmt::format("there is no route {}", head.path)};
-    if (!route->allows(head.method)) {
-      return ApiError{405, fmt::format("{} takes {}, not {}", route->path, route->methods, head.method)};
-    }
+    if (auto error = Api::objection(head, route, keys_)) return error;
     if (!api_) return ApiError{503, "the model is still loading"};
-    // Operators watch a drain, and may cut it short.
-    const bool for_operators = route->kind == Api::kMonitoring || route->access == Access::kAdmin;
-    if (draining_ && !failed_ && !for_operators) return ApiError{503, "the server is shutting down"};
+    if (draining_ && !failed_ && !route->is_for_operators()) return ApiError{503, "the server is shutting down"};
     return std::nullopt;
-  }
-
-  RequestRecord record(const http::Request& head, const Api::Route* route) const {
-    return {head, log_, route && (route->kind == Api::kRoutine || route->kind == Api::kMonitoring)};
   }
 
   std::optional<http::Response> screen(const http::Request& head) override {
     const Api::Route* route = Api::find_route(head.path);
     const std::optional<ApiError> error = objection(head, route);
-    if (!error) return std::nullopt;
-    http::Response response = record(head, route).refuse(*error);
-    if (error->status == 405) response.headers.emplace_back("allow", route->methods);
-    return response;
+    return error ? std::optional(Api::refusal(head, route, *error, log_)) : std::nullopt;
   }
 
   void handle(http::Request request, http::Reply reply) override {
     const Api::Route* route = Api::find_route(request.path);
-    Call call{record(request, route), std::move(reply)};
+    Call call{{request, log_, route->is_routine()}, std::move(reply)};
     api_.load()->serve(*route, std::move(request), std::move(call));
   }
 
   http::Response refuse(const http::Request& head, int status, std::string_view why) override {
-    return record(head, nullptr).refuse({status, std::string(why)});
+    return Api::refusal(head, nullptr, {status, std::string(why)}, log_);
   }
 
   const ServerOptions options_;

@@ -20,6 +20,7 @@ class GenerateFormat final : public AnswerFormat {
     bool is_list = false;
     bool text_in_logprobs = false;
     std::vector<size_t> first_scored;  // for each choice, the prompt position at which its logprobs start
+    std::optional<Receipt> receipt;
   };
 
   explicit GenerateFormat(Options options) : options_(std::move(options)) {}
@@ -27,7 +28,10 @@ class GenerateFormat final : public AnswerFormat {
   std::string whole(std::span<const Choice> choices) const override {
     JsonWriter out;
     if (options_.is_list) out.begin_array();
-    for (const Choice& choice : choices) begin_answer(out, choice).end_object();
+    for (const Choice& choice : choices) {
+      write_receipt(begin_answer(out, choice), options_.receipt, choices);
+      out.end_object();
+    }
     if (options_.is_list) out.end_array();
     return out.take();
   }
@@ -160,18 +164,22 @@ std::string read_rid(const Field& field, const std::string& request_id) {
 Job read_generate(const Body& body, const ServedModel& model, const Ticket& ticket) {
   const Field root = body.root();
   refuse_unsupported(root);
+  const HandOffFields hand_off(root, model, ticket);
   const Field source = prompt_field(root);
   const size_t prompts = count_prompts(source, 1);
   Job job{.answer_id = root["rid"].is_array() ? ticket.id : read_rid(root["rid"], ticket.id),
           .stream = root["stream"].boolean().value_or(false),
-          .large_chunks = true};
+          .large_chunks = true,
+          .resumable = ticket.resumable};
   GenerateFormat::Options options{
       .tokenizer = model.tokenizer,
-      .text_in_logprobs = root["return_text_in_logprobs"].boolean().value_or(false) && model.tokenizer};
+      .text_in_logprobs = root["return_text_in_logprobs"].boolean().value_or(false) && model.tokenizer,
+      .receipt = hand_off.receipt()};
 
   for (size_t i = 0; i < prompts; ++i) {
     const auto field = [&](std::string_view key) { return for_prompt(root[key], i, prompts); };
     SamplingFields sampling(field("sampling_params"), model, ticket, kDefaultNewTokens);
+    if (hand_off.offers()) sampling.stop_at_first_token();
     Request& request = sampling.request();
     // SGLang runs the highest first.
     request.priority = -std::max(root["priority"].wide_integer().value_or(0), -INT64_MAX);
@@ -188,16 +196,17 @@ Job read_generate(const Body& body, const ServedModel& model, const Ticket& tick
 
     const size_t first_choice = job.choices.size();
     sampling.add_choices(prompt, source.name(), job);
-    options.first_scored.resize(job.choices.size(), first_scored);
+    // SGLang's routers put prefill's scores in front of decode's, and decode's answer has them all.
+    options.first_scored.resize(job.choices.size(), hand_off.offers() ? length : first_scored);
     const std::string rid = read_rid(field("rid"), ticket.id);
     const bool own_rid = sampling.n() == 1 && (prompts == 1 || (root["rid"].is_array() && field("rid")));
     for (size_t c = first_choice; c < job.choices.size(); ++c) {
       job.choices[c].name = own_rid ? rid : fmt::format("{}_{}", rid, c);
     }
   }
-  check_job_size(job, model.service.info());
   options.is_list = is_prompt_batch(source) || job.choices.size() > 1;
   job.format = std::make_unique<GenerateFormat>(std::move(options));
+  finish_job(root, hand_off, model, job);
   return job;
 }
 

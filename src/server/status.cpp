@@ -14,6 +14,19 @@ constexpr std::string_view kVersion = BALEEN_VERSION;
 
 int64_t pool_tokens(const ServiceInfo& info) { return int64_t{info.page_count} * info.page_size; }
 
+std::string numerics(const ServedModel& model) {
+  return model.service.info().numerics + (model.fingerprint.empty() ? "" : "/") + model.fingerprint;
+}
+
+std::string_view hand_off_mode(const ServiceInfo& info) {
+  if (info.takes_offers) return info.takes_claims ? "both" : "prefill";
+  return info.takes_claims ? "decode" : "null";
+}
+
+std::optional<int> bootstrap_port(const ServiceInfo& info) {
+  return info.takes_offers ? std::optional(info.hand_off_port) : std::nullopt;
+}
+
 JsonWriter& write_model(JsonWriter& out, const ServedModel& model, std::string_view name, int64_t created) {
   out.begin_object().field("id", name).field("object", "model").field("created", created);
   out.field("owned_by", "baleen").field("root", model.path).field("parent", nullptr);
@@ -43,9 +56,11 @@ std::string model_entry(const ServedModel& model, std::string_view name, int64_t
 }
 
 std::string version_info(const ServedModel& model) {
+  const ServiceInfo& info = model.service.info();
   JsonWriter out;
-  out.begin_object().field("version", kVersion).field("numerics", model.service.info().numerics);
-  return out.end_object().take();
+  out.begin_object().field("version", kVersion).field("numerics", numerics(model));
+  out.key("disaggregation").begin_object().field("mode", hand_off_mode(info));
+  return out.field("bootstrap_port", bootstrap_port(info)).end_object().end_object().take();
 }
 
 std::string model_info(const ServedModel& model) {
@@ -57,7 +72,7 @@ std::string model_info(const ServedModel& model) {
 std::string server_info(const ServedModel& model) {
   const ServiceInfo& info = model.service.info();
   JsonWriter out = begin_with_names(model);
-  out.field("version", kVersion).field("numerics", info.numerics).field("status", "ready");
+  out.field("version", kVersion).field("numerics", numerics(model)).field("status", "ready");
   out.field("context_length", info.max_model_len).field("max_req_input_len", info.max_model_len - 1);
   out.field("max_total_num_tokens", pool_tokens(info)).field("page_size", info.page_size);
   out.field("max_running_requests", info.max_running * info.groups)
@@ -68,7 +83,8 @@ std::string server_info(const ServedModel& model) {
   out.field("tp_size", layout.ranks()).field("dp_size", layout.groups).field("ep_size", layout.blocks());
   out.field("enable_dp_attention", layout.groups > 1).field("nnodes", layout.nodes);
   out.field("enable_two_batch_overlap", model.dual_batch).field("exchange_mode", model.exchange);
-  out.field("disaggregation_mode", "null").key("internal_states").begin_array();
+  out.field("disaggregation_mode", hand_off_mode(info));
+  out.field("disaggregation_bootstrap_port", bootstrap_port(info)).key("internal_states").begin_array();
   for (int group = 0; group < layout.groups; ++group) {
     out.begin_object().field("effective_max_running_requests_per_dp", info.max_running).end_object();
   }

@@ -20,6 +20,11 @@ struct EntryShape {
   HeadSizes sizes;
 };
 
+// As stored, in words of 16 bits.
+inline int entry_words(const PagedCache& pool, int width) {
+  return pool.fp8 ? ceil_div(width + width / kCacheGroup, 2) : width;
+}
+
 // A thread's room for a block of entries in BF16.
 struct alignas(kCacheLine) WidenedBlock {
   uint16_t entries[kKeyBlock * kMaxHeadSizes.key];
@@ -62,7 +67,7 @@ class Cache {
 
   const Kernels& kernels_;
   const PagedCache& pool_;
-  int entry_words_;  // as stored, in words of 16 bits
+  int entry_words_;
   size_t page_words_;
 };
 

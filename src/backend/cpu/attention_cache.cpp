@@ -29,7 +29,7 @@ Cache::Cache(const Kernels& kernels, const EntryShape& entry_shape, const RowLay
       layout(row_layout),
       kernels_(kernels),
       pool_(pool),
-      entry_words_(pool.fp8 ? ceil_div(shape.width + shape.width / kCacheGroup, 2) : shape.width),
+      entry_words_(entry_words(pool, shape.width)),
       page_words_(cache_token_bytes(pool.fp8 ? DType::kFp8 : DType::kBf16, shape.key_heads * shape.width) *
                   pool.page_size / sizeof(uint16_t)) {}
 

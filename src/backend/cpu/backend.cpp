@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "backend/cpu/attention.h"
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/host.h"
 #include "backend/cpu/memory.h"
@@ -76,6 +77,9 @@ class CpuBackend final : public Backend {
   Buffer allocate(size_t bytes) override { return cpu::allocate(bytes); }
   Buffer allocate_host(size_t bytes) override { return cpu::allocate(bytes); }
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<CpuStream>(context_); }
+  std::vector<HeadStripe> head_stripes(const PagedCache& cache, int /*heads*/, int width) const override {
+    return {{.bytes = sizeof(uint16_t) * cpu::entry_words(cache, width) * cache.page_size}};
+  }
 
   std::unique_ptr<PackedMatrix> pack_matrix(const WeightSource& source) override {
     return cpu::pack_matrix(context_, source);

@@ -1,4 +1,5 @@
 #include "backend/cuda/attention/attention.h"
+#include "backend/cuda/attention/views.h"
 #include "backend/cuda/cuda.h"
 #include "backend/cuda/link/link.h"
 #include "backend/cuda/products/packer.h"
@@ -30,6 +31,9 @@ class CudaBackend final : public cuda::Sizes<Backend> {
   Buffer allocate(size_t bytes) override { return memory_.allocate(bytes); }
   Buffer allocate_host(size_t bytes) override { return memory_.allocate_host(bytes); }
   std::unique_ptr<Stream> make_stream() override { return cuda::make_stream(memory_); }
+  std::vector<HeadStripe> head_stripes(const PagedCache& cache, int heads, int width) const override {
+    return cuda::attention::head_stripes(cache, heads, width);
+  }
   std::shared_ptr<DeviceLink> open_link(const LinkMeeting& meeting) override {
     return links_->open(memory_, meeting);
   }

@@ -57,6 +57,19 @@ class ReferenceBackend final : public Backend {
   }
   Buffer allocate_host(size_t bytes) override { return allocate(bytes); }
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<ReferenceStream>(); }
+  // A token has all its keys and then all its values, and in FP8 the scales of each after both.
+  std::vector<HeadStripe> head_stripes(const PagedCache& cache, int heads, int width) const override {
+    const DType dtype = cache.fp8 ? DType::kFp8 : DType::kF32;
+    const size_t half = size_of(dtype) * width / 2;
+    std::vector<size_t> sizes = {half, half};
+    if (cache.fp8) sizes.insert(sizes.end(), 2, half / kCacheGroup);
+    std::vector<HeadStripe> stripes;
+    for (size_t offset = 0; const size_t bytes : sizes) {
+      stripes.push_back({offset, bytes, cache.page_size, cache_token_bytes(dtype, heads * width)});
+      offset += heads * bytes;
+    }
+    return stripes;
+  }
 
   std::unique_ptr<PackedMatrix> pack_matrix(const WeightSource& source) override {
     return std::make_unique<reference::Weight>(source);

@@ -60,10 +60,11 @@ void add_digest(Stream& stream, const std::byte* run, size_t offset, size_t byte
 
 Mover::Memory::Memory(Arena& device, Arena& host, const Sizing& sizing, const Share& share,
                       const StepPlan& plan)
-    : expert_bytes(largest_expert(sizing, share)),
-      staging(device.take<std::byte>(expert_bytes * plan.experts.slots_per_block())),
-      digests(device.take<uint64_t>(plan.experts.slots_per_block())),
-      host_digests(host.take<uint64_t>(plan.experts.slots_per_block())),
+    : slots(share.holds_experts() ? plan.experts.slots_per_block() : 0),
+      expert_bytes(largest_expert(sizing, share)),
+      staging(device.take<std::byte>(expert_bytes * slots)),
+      digests(device.take<uint64_t>(slots)),
+      host_digests(host.take<uint64_t>(slots)),
       tables(host.take<int32_t>(share.table_words())),
       inbox(host.bytes(plan.layout().nodes > 1 ? std::min(expert_bytes, kLargestParcel) : 0)),
       outbox(host.bytes(plan.layout().nodes > 1 ? std::min(expert_bytes, kLargestParcel) : 0)) {}
@@ -79,9 +80,9 @@ Mover::Mover(const StepPlan& plan, const Memory& memory, const DeviceTraits& dev
       depot_(depot),
       rank_(rank),
       tell_(std::move(tell)) {
-  digest_own_experts();
+  if (memory_.slots > 0) digest_own_experts();
   // Pages that the host has never touched would slow the first steps of a move.
-  stream_.fill(memory_.staging, std::byte{0}, memory_.expert_bytes * plan_.slots_per_block());
+  stream_.fill(memory_.staging, std::byte{0}, memory_.expert_bytes * memory_.slots);
   stream_.synchronize();
   depot.open(rank, bank, memory.inbox);
 }
@@ -155,7 +156,7 @@ bool Mover::passed(std::unique_ptr<Event>& event) const {
 void Mover::begin(std::shared_ptr<const Chunk> chunk) {
   chunk_ = std::move(chunk);
   fetches_.clear();
-  const int slots = plan_.slots_per_block();
+  const int slots = memory_.slots;
   const int first_slot = layout_.block_of(rank_) * slots;
   for (int row = 0; row < chunk_->after.layers; ++row) {
     for (int slot = 0; slot < slots; ++slot) {
@@ -175,9 +176,7 @@ Mover::Fetch Mover::plan_fetch(int row, int slot) const {
   const int slots = plan_.slots_per_block();
   const int layer = chunk_->layers[row];
   const ExpertId expert = chunk_->after[row][layout_.block_of(rank_) * slots + slot];
-  const auto holder_of = [&](int from) {
-    return from / slots * layout_.expert_slices + layout_.slice_of(rank_);
-  };
+  const auto holder_of = [&](int from) { return layout_.holder(from / slots, layout_.slice_of(rank_)); };
   const auto cost = [&](int from) {
     const int holder = holder_of(from);
     return std::tuple(layout_.node_of(holder) != layout_.node_of(rank_), holder != rank_,

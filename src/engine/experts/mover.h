@@ -22,6 +22,7 @@ class Mover {
   struct Memory {
     Memory(Arena& device, Arena& host, const Sizing& sizing, const Share& share, const StepPlan& plan);
 
+    int slots = 0;            // none on a rank that only attends, which has just its tables to switch
     size_t expert_bytes = 0;  // of a place in staging
     std::byte* staging;
     uint64_t* digests;

@@ -133,7 +133,7 @@ void Steward::run() {
 void Steward::add_up(Tidings tidings) {
   const auto key = std::pair(tidings.kind, tidings.number);
   if (auto earlier = partial_sums_.extract(key)) tidings.add(std::move(earlier.mapped()));
-  if (tidings.ranks < (channel_.node() == 0 ? layout_.ranks() : layout_.node_size())) {
+  if (tidings.ranks < (channel_.node() == 0 ? layout_.ranks() : layout_.node_ranks(channel_.node()).count)) {
     partial_sums_.emplace(key, std::move(tidings));
     return;
   }
@@ -164,8 +164,11 @@ void Steward::take_sample(const Tidings& sample, Lock& lock) {
   auto by_block = Counts::filled(layers.end(), plan_.target.blocks);
   for (size_t cell = 0; cell < by_slot.cells.size(); ++cell)
     by_block.cells[cell / plan_.slots_per_block()] += by_slot.cells[cell];
-  for (size_t cell = 0; cell < stats_.rows.cells.size(); ++cell)
-    stats_.rows.cells[cell] += by_block.cells[cell / layout_.expert_slices];
+  const Range holders = layout_.holders();
+  for (int layer = 0; layer < layers.end(); ++layer) {
+    for (int rank = holders.first; rank < holders.end(); ++rank)
+      stats_.rows[layer][rank] += by_block[layer][layout_.block_of(rank)];
+  }
   latest_load_.add(by_block, sample.steps);
   stats_.balancedness = balancedness(latest_load_.sum());
 

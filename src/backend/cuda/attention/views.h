@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <numbers>
+#include <vector>
 
 #include "backend/cuda/sizes/attention.h"
 #include "core/error.h"
@@ -100,6 +101,13 @@ struct Cache {
   }
 #endif
 };
+
+inline std::vector<HeadStripe> head_stripes(const PagedCache& pool, int heads, int width) {
+  const size_t entry = width * (pool.fp8 ? 1 : sizeof(Bf16));
+  if (!pool.fp8) return {{.bytes = entry, .repeats = pool.page_size, .stride = heads * entry}};
+  const size_t codes = pool.page_size * entry;
+  return {{.bytes = codes}, {.offset = heads * codes, .bytes = codes / kCacheGroup}};
+}
 
 // The kernels take exponentials in base 2, and scale a score only after finding the largest.
 inline float base2_scale(float softmax_scale) {
