@@ -34,8 +34,8 @@ ServiceInfo describe(const DeviceTraits& device, const ModelConfig& config, cons
           .prefix_caching = plan.steps.prefix_caching,
           .numerics = numerics_of(device, config, plan.steps),
           .groups = plan.steps.layout().groups,
- .takes_offers = plan.steps.hand_off.gives,
- .takes_claims = plan.steps.hand_off.takes};
+          .takes_offers = plan.steps.hand_off.gives,
+          .takes_claims = plan.steps.hand_off.takes};
 }
 
 // Starts and ends a node's threads. Everything that happens in between is the crew's.
@@ -155,10 +155,12 @@ class NodeEngine final : public Engine {
       wharf_ = crew_.wharf.get();
     }
     const Port::Card own = crew_.wharf ? crew_.wharf->card() : Port::Card();
-    const std::vector<std::byte> all = crew_.everyone.gather_nodes<std::byte>(ByteWriter().write(own).bytes());
+    const std::vector<std::byte> all =
+        crew_.everyone.gather_nodes<std::byte>(ByteWriter().write(own).bytes());
     std::vector<Port::Card> others;
     for (ByteReader reader(all); !reader.at_end();) {
-      if (auto card = reader.read<Port::Card>(); !card.empty() && card != own) others.push_back(std::move(card));
+      if (auto card = reader.read<Port::Card>(); !card.empty() && card != own)
+        others.push_back(std::move(card));
     }
     if (crew_.wharf) crew_.wharf->open(std::move(others));
   }

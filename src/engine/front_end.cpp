@@ -88,7 +88,8 @@ ServiceStats FrontEnd::add_up() const {
   for (const Group& group : groups_) {
     GroupStats& own = stats.groups.emplace_back(group.stats);
     own.waiting += static_cast<int>(group.sent - group.arrived);
-    if (closed_) own.waiting = own.running = own.used_pages = own.hand_offs.leased = own.hand_offs.awaited = 0;
+    if (closed_)
+      own.waiting = own.running = own.used_pages = own.hand_offs.leased = own.hand_offs.awaited = 0;
     add(stats, own);
   }
   return stats;

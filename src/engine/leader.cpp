@@ -13,8 +13,11 @@ constexpr std::chrono::microseconds kIdlePause{500};
 }  // namespace
 
 Leader::Leader(Crew& crew, Rank& rank)
-    : crew_(crew), rank_(rank), group_(crew.layout().group_of(rank.index())), scheduler_(crew.plan),
- desk_(crew.wharf.get(), crew.plan.steps, crew.numerics, group_, scheduler_, news_) {}
+    : crew_(crew),
+      rank_(rank),
+      group_(crew.layout().group_of(rank.index())),
+      scheduler_(crew.plan),
+      desk_(crew.wharf.get(), crew.plan.steps, crew.numerics, group_, scheduler_, news_) {}
 
 // A step is scheduled while the device runs the one before. A token that the host has not seen is taken from
 // the device's own record of the seat; if it turns out to end its request, one row has been wasted.

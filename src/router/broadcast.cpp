@@ -4,9 +4,12 @@
 
 namespace baleen::router {
 
-void Broadcasts::start(std::vector<std::shared_ptr<Upstream>> servers, const http::Request& request, Call call) {
+void Broadcasts::start(std::vector<std::shared_ptr<Upstream>> servers, const http::Request& request,
+                       Call call) {
   if (servers.empty()) return call.refuse({503, "no server is up"});
-  http::Outgoing outgoing{request.method, request.path, {{"x-request-id", call.record.id()}},
+  http::Outgoing outgoing{request.method,
+                          request.path,
+                          {{"x-request-id", call.record.id()}},
                           std::make_shared<const std::string>(request.body)};
   if (const std::string_view key = request.header("authorization"); !key.empty())
     outgoing.headers.emplace_back("authorization", key);
@@ -24,7 +27,8 @@ void Broadcasts::hear(std::list<Broadcast>::iterator broadcast, std::list<Part>:
   answer.body += arrival.bytes;
   if (!arrival.complete && !arrival.failure) return;
   if (!broadcast->error && (arrival.failure || answer.status != 200)) {
-    ApiError error = arrival.failure ? ApiError{502, *arrival.failure} : read_error(answer.body, answer.status);
+    ApiError error =
+        arrival.failure ? ApiError{502, *arrival.failure} : read_error(answer.body, answer.status);
     error.message = fmt::format("{}: {}", part->server->name(), error.message);
     broadcast->error = std::move(error);
   }

@@ -38,7 +38,8 @@ void Fleet::join(const Member& member) {
     (*known)->draining = false;
     return;
   }
-  if (servers_.size() == kMostServers) reject("url", "the router has {} servers, which is its limit", kMostServers);
+  if (servers_.size() == kMostServers)
+    reject("url", "the router has {} servers, which is its limit", kMostServers);
   servers_.push_back(std::make_shared<Upstream>(setting_, member));
 }
 
@@ -62,22 +63,27 @@ void Fleet::sweep() {
 std::vector<Server> Fleet::usable(Duty duty, const History& history) const {
   std::vector<Server> found;
   std::ranges::copy_if(servers_, std::back_inserter(found), [&](const Server& server) {
-    return server->member().duty == duty && server->is_up() && !server->draining && gives_same_bits(*server, history);
+    return server->member().duty == duty && server->is_up() && !server->draining &&
+           gives_same_bits(*server, history);
   });
   return found;
 }
 
 Server Fleet::best(std::vector<Server> servers, const Order& order, const History& history) {
-  const auto failures = [&](const Server& server) { return std::ranges::count(history.failed, server->member()); };
+  const auto failures = [&](const Server& server) {
+    return std::ranges::count(history.failed, server->member());
+  };
   const auto load = [](const Server& server) { return server->counts.in_progress; };
   const auto fewest = failures(*std::ranges::min_element(servers, {}, failures));
   std::erase_if(servers, [&](const Server& server) { return failures(server) > fewest; });
   const int least = load(*std::ranges::min_element(servers, {}, load));
-  std::erase_if(servers, [&](const Server& server) { return load(server) > least + std::max(kSlack, least / 4); });
+  std::erase_if(servers,
+                [&](const Server& server) { return load(server) > least + std::max(kSlack, least / 4); });
 
   const Server& chosen = *std::ranges::min_element(servers, {}, [&](const Server& server) {
     const size_t unseen = order.trail.size() - server->prefixes.shared(order.trail);
-    return std::tuple(2 * unseen <= order.trail.size() ? unseen : order.trail.size(), load(server), server->last_chosen);
+    return std::tuple(2 * unseen <= order.trail.size() ? unseen : order.trail.size(), load(server),
+                      server->last_chosen);
   });
   chosen->last_chosen = ++choices_;
   chosen->prefixes.add(order.trail);
@@ -100,9 +106,11 @@ std::optional<std::string> Fleet::lack(const History& history) const {
   const auto has = [&](Duty duty) { return !usable(duty, history).empty(); };
   if (has(Duty::kWorker) || (has(Duty::kPrefill) && has(Duty::kDecode))) return std::nullopt;
   if (servers_.empty()) return "the router has no servers";
-  const bool paired = std::ranges::any_of(servers_, [](const Server& each) { return each->member().duty != Duty::kWorker; });
+  const bool paired =
+      std::ranges::any_of(servers_, [](const Server& each) { return each->member().duty != Duty::kWorker; });
   const Duty missing = !paired ? Duty::kWorker : has(Duty::kDecode) ? Duty::kPrefill : Duty::kDecode;
-  const auto example = std::ranges::find(servers_, missing, [](const Server& each) { return each->member().duty; });
+  const auto example =
+      std::ranges::find(servers_, missing, [](const Server& each) { return each->member().duty; });
   if (example == servers_.end()) return fmt::format("the router has no {} server", name_of(missing));
   return fmt::format("no {} server can be used; of the one at {}: {}", name_of(missing),
                      (*example)->member().url.text(), why_not(**example));

@@ -14,7 +14,8 @@ Trail trail_of_prompt(const Field& root) {
   for (const char* name : {"messages", "prompt", "text", "input_ids"}) {
     const Field prompt = root[name];
     if (prompt.is_string()) return trail_of(*prompt.string());
-    if (prompt) return trail_of(prompt.json()->dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    if (prompt)
+      return trail_of(prompt.json()->dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   }
   return {};
 }
@@ -24,7 +25,8 @@ void prepare_to_generate(Order& order, std::string& text) {
   if (text.find('\0') != std::string::npos) reject("", "the request body holds a NUL byte");
   const Body body(text);
   for (const char* name : {"bootstrap_host", "bootstrap_room", "kv_transfer_params", "resume"}) {
-    if (!body.root()[name].is_blank()) reject(name, "{} is for a router to set, and this is one; leave it out", name);
+    if (!body.root()[name].is_blank())
+      reject(name, "{} is for a router to set, and this is one; leave it out", name);
   }
   order.trail = trail_of_prompt(body.root());
   text.resize(text.rfind('}'));

@@ -17,7 +17,8 @@ Trail trail_of(std::string_view prompt) {
   Trail trail(std::min(prompt.size() / kBlockBytes, kMostBlocks));
   uint64_t hash = 0;
   for (size_t block = 0; block < trail.size(); ++block) {
-    hash = hash * kOddMultiplier + std::hash<std::string_view>()(prompt.substr(block * kBlockBytes, kBlockBytes));
+    hash = hash * kOddMultiplier +
+           std::hash<std::string_view>()(prompt.substr(block * kBlockBytes, kBlockBytes));
     trail[block] = hash;
   }
   return trail;

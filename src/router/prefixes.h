@@ -12,8 +12,8 @@ using Trail = std::vector<uint64_t>;
 
 Trail trail_of(std::string_view prompt);
 
-// Which prompts a server has been sent lately, as a guess at what its prefix cache holds. It has a fixed size:
-// a new hash takes the place of whichever was in its cell. A wrong guess costs only time.
+// Which prompts a server has been sent lately, as a guess at what its prefix cache holds. It has a fixed
+// size: a new hash takes the place of whichever was in its cell. A wrong guess costs only time.
 class Prefixes {
  public:
   void add(std::span<const uint64_t> trail);

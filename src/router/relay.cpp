@@ -24,7 +24,9 @@ struct Leg {
   Leg& operator=(const Leg&) = delete;
   ~Leg() { --server->counts.in_progress; }
 
-  bool is_stream() const { return answer.status == 200 && answer.content_type.starts_with("text/event-stream"); }
+  bool is_stream() const {
+    return answer.status == 200 && answer.content_type.starts_with("text/event-stream");
+  }
 
   std::shared_ptr<Upstream> server;
   std::unique_ptr<http::Exchange> exchange;
@@ -66,7 +68,9 @@ class Relay : public std::enable_shared_from_this<Relay> {
   // Holds this until the action returns, as any of them may end the request.
   template <class... Arguments, class... Bound>
   auto calling(void (Relay::*action)(Arguments...), Bound... bound) {
-    return [this, action, bound...](auto&... arguments) { ((*shared_from_this()).*action)(bound..., arguments...); };
+    return [this, action, bound...](auto&... arguments) {
+      ((*shared_from_this()).*action)(bound..., arguments...);
+    };
   }
 
   void seek(http::Clock::time_point since) {
@@ -116,7 +120,8 @@ class Relay : public std::enable_shared_from_this<Relay> {
     // vain for a request that prefill never took.
     const bool decode_knows = answerer_->answer.status != 0 || answer.status == 200 || answer.status == 502;
     if (decode_knows) return prefill_.reset();
-    on_error(*prefill_, arrival.failure ? ApiError{502, *arrival.failure} : read_error(answer.body, answer.status));
+    on_error(*prefill_,
+             arrival.failure ? ApiError{502, *arrival.failure} : read_error(answer.body, answer.status));
   }
 
   void on_answer(http::Arrival& arrival) {
@@ -132,8 +137,10 @@ class Relay : public std::enable_shared_from_this<Relay> {
     if (arrival.failure) leg.server->suspect(*arrival.failure);
     const bool only_done_is_missing = transcript_.has_bare_event() && !numerics_.answer.empty();
     if (leg.is_stream() && (transcript_.is_done() || only_done_is_missing)) return finish();
-    if (arrival.failure || leg.is_stream()) return on_error(leg, {502, arrival.failure.value_or("its stream ended early")});
-    if (streaming_ || leg.answer.status >= 500) return on_error(leg, read_error(leg.answer.body, std::max(leg.answer.status, 400)));
+    if (arrival.failure || leg.is_stream())
+      return on_error(leg, {502, arrival.failure.value_or("its stream ended early")});
+    if (streaming_ || leg.answer.status >= 500)
+      return on_error(leg, read_error(leg.answer.body, std::max(leg.answer.status, 400)));
     finish();
   }
 
@@ -189,7 +196,8 @@ class Relay : public std::enable_shared_from_this<Relay> {
       if (!transcript_.is_done()) call_->reply.write("data: [DONE]\n\n");
       call_->reply.close();
     } else {
-      call_->reply.send(call_->record.with_id({answer.status, std::move(answer.content_type), std::move(answer.body)}));
+      call_->reply.send(
+          call_->record.with_id({answer.status, std::move(answer.content_type), std::move(answer.body)}));
     }
     if (!prefill_ || !served) return end();
     call_.reset();

@@ -11,10 +11,13 @@ std::string list_servers(const Fleet& fleet) {
   JsonWriter out;
   out.begin_object().key("servers").begin_array();
   for (const auto& server : fleet.servers()) {
-    out.begin_object().field("url", server->member().url.text()).field("role", name_of(server->member().duty));
+    out.begin_object()
+        .field("url", server->member().url.text())
+        .field("role", name_of(server->member().duty));
     out.field("state", server->draining ? "draining" : server->is_up() ? "up" : "down");
     out.field("fault", server->is_up() ? std::nullopt : std::optional(server->fault()));
-    out.field("numerics", server->identity().numerics).field("requests_in_progress", server->counts.in_progress);
+    out.field("numerics", server->identity().numerics)
+        .field("requests_in_progress", server->counts.in_progress);
     out.end_object();
   }
   return out.end_array().end_object().take();

@@ -34,7 +34,8 @@ ServerOptions within_file_limit(ServerOptions options) {
 }
 
 Options with_server_key(Options options, const ServerOptions& server) {
-  if (options.server_api_key.empty() && !server.api_keys.empty()) options.server_api_key = server.api_keys.front();
+  if (options.server_api_key.empty() && !server.api_keys.empty())
+    options.server_api_key = server.api_keys.front();
   return options;
 }
 
@@ -91,8 +92,8 @@ class Router::Impl final : public http::Handler {
       if (ready) log_.info("Application startup complete.");
     }
 
-    log_.info("Draining {} requests, for at most {} s; a second signal stops at once", http_.requests_in_progress(),
-              std::chrono::duration<double>(server_.drain_time).count());
+    log_.info("Draining {} requests, for at most {} s; a second signal stops at once",
+              http_.requests_in_progress(), std::chrono::duration<double>(server_.drain_time).count());
     await_idle(server_.drain_time, 1);
     readers_.stop();
     on_network([this] {
@@ -153,7 +154,8 @@ class Router::Impl final : public http::Handler {
     const std::optional<Route> route = find_route(head.path);
     const Api::Route* rules = route ? &route->rules : nullptr;
     std::optional<ApiError> error = Api::objection(head, rules, keys_);
-    if (!error && !route->serve) error = {404, fmt::format("send {} to a server, and not to the router", rules->path)};
+    if (!error && !route->serve)
+      error = {404, fmt::format("send {} to a server, and not to the router", rules->path)};
     if (!error && !parts_) error = {503, "the router is not running"};
     if (!error && stops_ > 0 && !rules->is_for_operators()) error = {503, "the router is shutting down"};
     return error ? std::optional(Api::refusal(head, rules, *error, log_)) : std::nullopt;

@@ -19,7 +19,8 @@ ApiError read_error(std::string_view json, int status) {
               .param = std::string(error["param"].string().value_or("")),
               .code = code.is_string() ? std::string(*code.string()) : ""};
     }
-  } catch (const BadRequest&) {  // NOLINT(bugprone-empty-catch): it is not one of ours, and the status must do
+  } catch (
+      const BadRequest&) {  // NOLINT(bugprone-empty-catch): it is not one of ours, and the status must do
   }
   return {status, fmt::format("it answered with status {}", status)};
 }
@@ -28,7 +29,8 @@ std::optional<ApiError> Transcript::read(std::string_view bytes, std::string& ou
   size_t searched = partial_.empty() ? 0 : partial_.size() - 1;
   partial_ += bytes;
   size_t begin = 0;
-  for (size_t end = 0; (end = partial_.find("\n\n", searched)) != std::string::npos; searched = begin = end + 2) {
+  for (size_t end = 0; (end = partial_.find("\n\n", searched)) != std::string::npos;
+       searched = begin = end + 2) {
     std::string_view event = std::string_view(partial_).substr(begin, end + 2 - begin);
     if (event.starts_with(R"(data: {"error":)")) return read_error(event.substr(event.find('{')), 502);
     if (const size_t line = event.find('\n'); event.starts_with(": ") && note(event.substr(2, line - 2))) {
@@ -63,7 +65,8 @@ bool Transcript::note(std::string_view comment) {
 std::string Transcript::resume() const {
   std::string text = "[";
   for (const Sent& sent : choices_) {
-    text += fmt::format(R"({}{{"token_ids":[{}],"ended":{}}})", text.size() > 1 ? "," : "", sent.ids, sent.ended);
+    text +=
+        fmt::format(R"({}{{"token_ids":[{}],"ended":{}}})", text.size() > 1 ? "," : "", sent.ids, sent.ended);
   }
   return text + "]";
 }

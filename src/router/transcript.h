@@ -16,8 +16,8 @@ ApiError read_error(std::string_view json, int status);
 // passed on whole or not at all, and a server's comment before each says which tokens it stands for.
 class Transcript {
  public:
-  // Appends the events that `bytes` complete to `out`, without their comments. It stops at an error event, and
-  // returns that in place of passing it on.
+  // Appends the events that `bytes` complete to `out`, without their comments. It stops at an error event,
+  // and returns that in place of passing it on.
   std::optional<ApiError> read(std::string_view bytes, std::string& out);
   // Forgets the unfinished event of a server that has been lost.
   void interrupt() { partial_.clear(); }

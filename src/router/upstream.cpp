@@ -12,7 +12,8 @@ constexpr size_t kMostAnswerBytes = size_t{64} << 10;
 constexpr int kLastPort = 65535;
 
 http::Outgoing with_key(http::Outgoing request, const std::string& key) {
-  if (!key.empty() && std::ranges::count(request.headers, "authorization", &http::Headers::value_type::first) == 0)
+  if (!key.empty() &&
+      std::ranges::count(request.headers, "authorization", &http::Headers::value_type::first) == 0)
     request.headers.emplace_back("authorization", "Bearer " + key);
   return request;
 }
@@ -89,7 +90,8 @@ void Upstream::on_silence() {
   const auto timeout = setting_.options.health_timeout;
   if (const auto left = requests_.last_heard() + timeout - http::Clock::now(); left.count() > 0)
     return timer_.set(left, [this] { on_silence(); });
-  const std::string why = fmt::format("it has been silent for {:g} s", std::chrono::duration<double>(timeout).count());
+  const std::string why =
+      fmt::format("it has been silent for {:g} s", std::chrono::duration<double>(timeout).count());
   conclude(why);
   requests_.cut(why);
 }

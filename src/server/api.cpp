@@ -93,7 +93,8 @@ std::optional<ApiError> Api::objection(const http::Request& head, const Route* r
   return ApiError{405, fmt::format("{} takes {}, not {}", route->path, route->methods, head.method)};
 }
 
-http::Response Api::refusal(const http::Request& head, const Route* route, const ApiError& error, const Log& log) {
+http::Response Api::refusal(const http::Request& head, const Route* route, const ApiError& error,
+                            const Log& log) {
   http::Response response = RequestRecord(head, log, route && route->is_routine()).refuse(error);
   if (route && error.status == 405) response.headers.emplace_back("allow", route->methods);
   return response;

@@ -42,7 +42,8 @@ class Api {
   // What is wrong with a request's key, path or method. The route is null if the path has none.
   static std::optional<ApiError> objection(const http::Request& head, const Route* route, const Keys& keys);
   // Logs the error, and returns its answer.
-  static http::Response refusal(const http::Request& head, const Route* route, const ApiError& error, const Log& log);
+  static http::Response refusal(const http::Request& head, const Route* route, const ApiError& error,
+                                const Log& log);
 
   // The network's thread must stop before this goes.
   Api(const ServedModel& model, std::function<void(Task)> post_to_network);

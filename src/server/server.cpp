@@ -112,7 +112,8 @@ class Server::Impl final : public http::Handler {
   std::optional<ApiError> objection(const http::Request& head, const Api::Route* route) const {
     if (auto error = Api::objection(head, route, keys_)) return error;
     if (!api_) return ApiError{503, "the model is still loading"};
-    if (draining_ && !failed_ && !route->is_for_operators()) return ApiError{503, "the server is shutting down"};
+    if (draining_ && !failed_ && !route->is_for_operators())
+      return ApiError{503, "the server is shutting down"};
     return std::nullopt;
   }
 

@@ -76,7 +76,8 @@ void Claimant::hear(Peer peer, Word word, ByteReader& message) {
   pending.listener.ready(manifest);
   const auto expire = [this, id = found->first] {
     if (const auto late = claims_.find(id); late != claims_.end())
-      give_up(late->second, fmt::format("there was no room for it here within {:g} s", longest_hold_->count()));
+      give_up(late->second,
+              fmt::format("there was no room for it here within {:g} s", longest_hold_->count()));
   };
   if (longest_hold_) station_.post(expire, *longest_hold_);
 }

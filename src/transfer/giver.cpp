@@ -131,7 +131,8 @@ void Giver::release(const Claimer& claimer, HandOffKey key, bool taken) {
 
   const auto offer = offers_.find(key);
   if (offer == offers_.end() || offer->second.claimer != claimer) return;
-  if (!taken || !offer->second.goods) return end(offer, Ending::kFailed, "the decode server gave up its claim to the KV");
+  if (!taken || !offer->second.goods)
+    return end(offer, Ending::kFailed, "the decode server gave up its claim to the KV");
   offer->second.claimer.reset();
   end(offer, Ending::kTaken, {});
 }

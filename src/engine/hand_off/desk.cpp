@@ -60,8 +60,8 @@ void Desk::start_fetching() {
     if (found == entries_.end()) continue;
     std::vector<PageId> pages = sequence->pages.pages;
     pages.resize(ceil_div(sequence->prompt_length(), page_size_));  // the rest are for forced tokens
-    found->second.fetching =
-        wharf_->fetch(sequence->id, {found->second.source, group_, std::move(pages), sequence->pages.published});
+    found->second.fetching = wharf_->fetch(
+        sequence->id, {found->second.source, group_, std::move(pages), sequence->pages.published});
   }
 }
 
@@ -102,7 +102,8 @@ Handover Desk::read_papers(const Request& request, std::span<const std::byte> by
   const auto [here, there] = std::ranges::mismatch(request.prompt, papers.prompt);
   require(here == request.prompt.end() && there == papers.prompt.end(),
           "it has another prompt in room {}: {} tokens to this one's {}, which differ from token {} on",
-          request.claim->key.room, papers.prompt.size(), request.prompt.size(), here - request.prompt.begin());
+          request.claim->key.room, papers.prompt.size(), request.prompt.size(),
+          here - request.prompt.begin());
   require(papers.last_state.size() == state_bytes_, "its hidden state has {} bytes, not {}",
           papers.last_state.size(), state_bytes_);
   require(papers.alternatives >= request.prompt_logprobs,
@@ -118,7 +119,8 @@ void Desk::fail_claim(RequestId id, const std::string& why) {
   Entry& entry = entries_.at(id);
   const KvClaim& claim = *entry.sequence->request.claim;
   if (!entry.failure) {
-    entry.failure = fmt::format("no KV came from the prefill server at {} port {}: {}", claim.host, claim.port, why);
+    entry.failure =
+        fmt::format("no KV came from the prefill server at {} port {}: {}", claim.host, claim.port, why);
     if (entry.fetching > 0) wharf_->abort(group_, id);
   }
   if (entry.fetching == 0) end_claim(id);

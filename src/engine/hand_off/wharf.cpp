@@ -57,10 +57,11 @@ void Wharf::add_to(Footprint& footprint, const Share& share, const StepPlan& pla
   if (!plan.hand_off.any()) return;
   const Layout& layout = plan.layout();
   const KvFormat format = format_of(share, plan);
-  require(!plan.hand_off.gives || format.heads == 1 || layout.group_size <= layout.node_size(),
-          "a prefill server gives a prompt's KV from one node, and tp={} spreads its heads over {}; use tp={} "
-          "or less",
-          layout.group_size, layout.group_size / layout.node_size(), layout.node_size());
+  require(
+      !plan.hand_off.gives || format.heads == 1 || layout.group_size <= layout.node_size(),
+      "a prefill server gives a prompt's KV from one node, and tp={} spreads its heads over {}; use tp={} "
+      "or less",
+      layout.group_size, layout.group_size / layout.node_size(), layout.node_size());
   const size_t bytes = giving_bytes(format, plan.hand_off) + taking_bytes(format, plan.hand_off);
   footprint.hand_off_host_bytes = round_up(ceil_div(bytes, layout.node_size()), Arena::kAlignment);
 }
@@ -89,7 +90,9 @@ Wharf::Wharf(const Node& node, const Share& first_share, const StepPlan& plan, S
   transfer::Site site = plain;
   site.port.memory = {staging_.get() + giving, taking};
   fetcher_.emplace(site, taken_.emplace(format, layout_.node_size()));
-  if (leads) claimant_.emplace(plain, options.gives ? std::optional(kLeasesToWaitForRoom * plain.lease) : std::nullopt);
+  if (leads)
+    claimant_.emplace(plain,
+                      options.gives ? std::optional(kLeasesToWaitForRoom * plain.lease) : std::nullopt);
 }
 
 void Wharf::attach(Backend& backend, const Share& share, std::span<const PagedCache> caches) {
@@ -146,7 +149,8 @@ int Wharf::send_to_members(int group, const ByteWriter& message) {
 void Wharf::fetch_here(RequestId id, transfer::Haul haul) {
   const int group = haul.group;
   fetcher_->fetch(id, std::move(haul), [this, group, id](const std::string& error, int64_t bytes) {
-    tell(group, {HandOffEvent::Kind::kFetched, id, error.empty() ? std::nullopt : std::optional(error), {}, bytes});
+    tell(group,
+         {HandOffEvent::Kind::kFetched, id, error.empty() ? std::nullopt : std::optional(error), {}, bytes});
   });
 }
 

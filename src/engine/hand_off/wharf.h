@@ -34,7 +34,9 @@ class Wharf {
 
   // These are for a group whose leader is in this node. See Giver, Claimant and Fetcher.
   void announce(int group, RequestId id, HandOffKey key);
-  void offer(RequestId id, HandOffKey key, transfer::Giver::Goods goods) { giver_->offer(id, key, std::move(goods)); }
+  void offer(RequestId id, HandOffKey key, transfer::Giver::Goods goods) {
+    giver_->offer(id, key, std::move(goods));
+  }
   void withdraw(RequestId id, HandOffKey key) { giver_->withdraw(id, key); }
   void claim(int group, RequestId id, const KvClaim& claim);
   void release(RequestId id, bool taken) { claimant_->release(id, taken); }
