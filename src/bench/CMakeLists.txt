@@ -16,3 +16,10 @@ baleen_library(experts_bench
   PUBLIC baleen_ops
   PRIVATE nlohmann_json::nlohmann_json)
 target_link_libraries(baleen_bench PUBLIC baleen_experts_bench)
+
+find_package(ucx REQUIRED)
+baleen_library(serving_bench
+  SOURCES bare_link.cpp route_bench.cpp serving_report.cpp stand_in.cpp transfer_bench.cpp
+  PUBLIC baleen_ops
+  PRIVATE baleen_http baleen_transfer nlohmann_json::nlohmann_json ucx::ucp)
+target_link_libraries(baleen_bench PUBLIC baleen_serving_bench)

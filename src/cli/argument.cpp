@@ -55,6 +55,11 @@ const std::string& Argument::text() const {
   return values[0];
 }
 
+const std::vector<std::string>& Argument::texts() const {
+  if (values.empty() || std::ranges::count(values, "") > 0) misuse("{} cannot be empty", name);
+  return values;
+}
+
 bool Argument::on() const {
   const std::string_view spelling = boolean_spelling(text());
   if (spelling.empty()) invalid("true or false");

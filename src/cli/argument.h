@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <initializer_list>
 #include <limits>
@@ -28,9 +29,13 @@ struct Argument {
   // One, except for a list. A switch has "true" or "false", and a JSON flag its whole object.
   std::vector<std::string> values;
 
-  const std::string& text() const;  // not empty
+  const std::string& text() const;                // not empty
+  const std::vector<std::string>& texts() const;  // likewise, for a list
   bool on() const;
   double real(double min, double max) const;
+  std::chrono::milliseconds seconds(double min, double max) const {
+    return std::chrono::round<std::chrono::milliseconds>(std::chrono::duration<double>(real(min, max)));
+  }
   // Takes vLLM's suffixes, k, m and g for powers of 1000 and K, M and G for powers of 1024, and also KB, KiB
   // and so on. A fraction may come before one.
   int64_t size(int64_t min, int64_t max = std::numeric_limits<int64_t>::max()) const;

@@ -30,4 +30,13 @@ void run_bench_experts(Settings settings, const Log& log) {
                settings);
 }
 
+void run_bench_transfer(Settings settings, const Log& log) {
+  print_report(bench_transfer(*open_backends(settings.model, {0, 1}, log).front(), settings.transfer),
+               settings);
+}
+
+void run_bench_route(Settings settings, const Log& /*log*/) {
+  print_report(bench_route(std::filesystem::read_symlink("/proc/self/exe"), settings.route), settings);
+}
+
 }  // namespace baleen

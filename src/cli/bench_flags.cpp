@@ -138,4 +138,33 @@ FlagGroup rebalance_bench_flags() {
           }};
 }
 
+FlagGroup transfer_bench_flags() {
+  return {"Transfer benchmark",
+          {
+              {"--prompt-tokens", "N", "Each prompt's length (default 4096)",
+               [](auto& a, auto& s) { s.transfer.tokens = a.integer(1, 1 << 20); }},
+              {"--layers", "N", "Layers of V3's latent cache (default 61)",
+               [](auto& a, auto& s) { s.transfer.layers = a.integer(1, 1024); }},
+              {"--repeats", "N", "Report the median of this many runs (default 9)",
+               [](auto& a, auto& s) { s.transfer.repeats = a.integer(1, 1000); }},
+              device_flag(),
+              json_flag(),
+          }};
+}
+
+FlagGroup route_bench_flags() {
+  return {"Router benchmark",
+          {
+              {"--requests", "N", "Time this many, one after another, on each path (default 2000)",
+               [](auto& a, auto& s) { s.route.requests = a.integer(1, 1 << 20); }},
+              {"--streams", "N", "Then hold this many streams at once (default 2000)",
+               [](auto& a, auto& s) { s.route.streams = a.integer(1, 4000); }},
+              {"--stream-tokens", "N", "Each stream's length (default 256)",
+               [](auto& a, auto& s) { s.route.stream_tokens = a.integer(1, 1 << 20); }},
+              {"--prompt-bytes", "SIZE", "Each prompt's text (default 4KiB)",
+               [](auto& a, auto& s) { s.route.prompt_bytes = a.integer(1, 1 << 20); }},
+              json_flag(),
+          }};
+}
+
 }  // namespace baleen

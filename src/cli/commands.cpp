@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 
+#include <fmt/ranges.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -67,8 +68,10 @@ int run_command(const Command& command, std::span<const std::string> words,
 
 std::vector<Command> all_commands() {
   return {
-      {"serve", "Serve a model through the OpenAI API", with_model_flags({server_flags(), text_flags()}),
-       run_serve},
+      {"serve", "Serve a model through the OpenAI API",
+       with_model_flags({listening_flags(), server_flags(), text_flags()}), run_serve},
+      {"route", "Serve the same API over prefill and decode servers, or over replicas", route_flags(),
+       run_route, false},
       {"plan", "Show what serve would allocate, from config.json alone", with_model_flags(plan_flags()),
        run_plan},
       {.name = "balance",
@@ -96,6 +99,16 @@ std::vector<Command> all_commands() {
        with_model_flags({overlap_bench_flags()}), run_bench_overlap},
       {"bench rebalance", "Time decoding while experts' load is recorded, and while every expert moves",
        with_model_flags({rebalance_bench_flags()}), run_bench_rebalance},
+      {"bench transfer",
+       "Time a prompt's KV on its way between two servers, beside UCX alone",
+       {transfer_bench_flags(), general_flags()},
+       run_bench_transfer,
+       false},
+      {"bench route",
+       "Measure the delay that the router adds, and its memory under many streams",
+       {route_bench_flags(), general_flags()},
+       run_bench_route,
+       false},
   };
 }
 
@@ -122,10 +135,10 @@ int run_program(std::span<const std::string> words, std::span<const std::string>
     fmt::print("{}", overview(commands));
     return 0;
   }
-  const std::string hint =
-      words[0] == "bench"
-          ? "; did you mean bench model, bench exchange, bench experts, bench overlap or bench rebalance?"
-          : suggestion(words[0], names);
+  if (words[0] == "bench")
+    std::erase_if(names, [](const std::string& name) { return !name.starts_with("bench"); });
+  const std::string hint = words[0] == "bench" ? fmt::format("; did you mean {}?", fmt::join(names, ", "))
+                                               : suggestion(words[0], names);
   return report(kMisused, fmt::format("unknown command {:.80?}{}\n{}", words[0], hint, overview(commands)));
 }
 

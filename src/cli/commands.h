@@ -14,6 +14,7 @@ std::vector<Command> all_commands();
 int run_program(std::span<const std::string> words, std::span<const std::string> environment);
 
 void run_serve(Settings settings, const Log& log);
+void run_route(Settings settings, const Log& log);
 void run_plan(Settings settings, const Log& log);
 void run_balance(Settings settings, const Log& log);
 void run_chat(Settings settings, const Log& log);
@@ -23,6 +24,8 @@ void run_bench_exchange(Settings settings, const Log& log);
 void run_bench_experts(Settings settings, const Log& log);
 void run_bench_overlap(Settings settings, const Log& log);
 void run_bench_rebalance(Settings settings, const Log& log);
+void run_bench_transfer(Settings settings, const Log& log);
+void run_bench_route(Settings settings, const Log& log);
 
 template <class Result>
 void print_report(const Result& result, const Settings& settings) {

@@ -1,7 +1,5 @@
 #include "cli/flags.h"
 
-#include <algorithm>
-
 namespace baleen {
 
 std::vector<std::string_view> Flag::spellings() const {
@@ -49,53 +47,52 @@ FlagGroup general_flags() {
           }};
 }
 
-FlagGroup server_flags() {
-  constexpr std::string_view kAlwaysOn = "this is always on";
-  constexpr std::string_view kOneLog = "there is one log, which --log-level controls";
-  const auto words = [](const Argument& a) {
-    if (a.values.empty() || std::ranges::count(a.values, "") > 0)
-      throw UsageError(a.name + " cannot be empty");
-    return a.values;
-  };
+FlagGroup listening_flags() {
   return {
-      "Server",
+      "HTTP",
       {
           {"--host", "ADDRESS", "Listen here (default 127.0.0.1; 0.0.0.0 for every interface)",
            [](auto& a, auto& s) { s.server.host = a.text(); }},
           {"--port", "N", "Default 8000; 0 takes any free port",
            [](auto& a, auto& s) { s.server.port = a.integer(0, 65535); }},
-          {"--served-model-name", "NAME...", "What clients call the model (default: MODEL as given)",
-           [=](auto& a, auto& s) { s.served_names = words(a); }},
           {"--api-key", "KEY...", "Require one of these bearer keys (also BALEEN_API_KEY or VLLM_API_KEY)",
-           [=](auto& a, auto& s) { s.server.api_keys = words(a); }},
+           [](auto& a, auto& s) { s.server.api_keys = a.texts(); }},
           {"--admin-api-key", "KEY",
            "The key for routes that change the server (also BALEEN_ADMIN_API_KEY); without one, loopback "
            "clients may use them",
            [](auto& a, auto& s) { s.server.admin_api_key = a.text(); }},
-          {"--max-waiting-requests --max-queued-requests", "N",
-           "Turn requests away when this many wait (default 4096)",
-           [](auto& a, auto& s) { s.model.engine.max_waiting_requests = a.integer(1); }},
           {"--max-request-bytes", "SIZE", "The largest request body (default 32MiB)",
            [](auto& a, auto& s) {
              s.server.limits.body_bytes = a.size(1, s.server.limits.all_bodies_bytes);
            }},
           {"--shutdown-timeout", "SECONDS", "How long requests may take to finish after SIGTERM (default 30)",
-           [](auto& a, auto& s) {
-             s.server.drain_time = std::chrono::milliseconds(static_cast<int64_t>(1000 * a.real(0, 86400)));
-           }},
-          {"--skip-tokenizer-init", "", "Load no tokenizer: prompts and answers are token ids",
-           [](auto& a, auto& s) { s.text.enabled = !a.on(); }},
-          no_effect("--enable-metrics", "", kAlwaysOn),
-          no_effect("--enable-cache-report --enable-prompt-tokens-details", "", kAlwaysOn),
-          no_effect("--enable-tokenizer-info-endpoint", "", kAlwaysOn),
-          no_effect("--enable-log-requests --log-requests", "", kOneLog),
-          no_effect("--disable-log-requests", "", kOneLog),
-          no_effect("--disable-log-stats", "", kOneLog),
-          no_effect("--disable-uvicorn-access-log", "", kOneLog),
-          no_effect("--uvicorn-log-level --log-level-http", "LEVEL", kOneLog),
-          no_effect("--api-server-count -asc", "N", "one process serves every connection"),
-          refused("--kv-events-config", "JSON", "cache events are not published"),
+           [](auto& a, auto& s) { s.server.drain_time = a.seconds(0, 86400); }},
       }};
+}
+
+FlagGroup server_flags() {
+  constexpr std::string_view kAlwaysOn = "this is always on";
+  constexpr std::string_view kOneLog = "there is one log, which --log-level controls";
+  return {"Server",
+          {
+              {"--served-model-name", "NAME...", "What clients call the model (default: MODEL as given)",
+               [](auto& a, auto& s) { s.served_names = a.texts(); }},
+              {"--max-waiting-requests --max-queued-requests", "N",
+               "Turn requests away when this many wait (default 4096)",
+               [](auto& a, auto& s) { s.model.engine.max_waiting_requests = a.integer(1); }},
+              {"--skip-tokenizer-init", "", "Load no tokenizer: prompts and answers are token ids",
+               [](auto& a, auto& s) { s.text.enabled = !a.on(); }},
+              no_effect("--enable-metrics", "", kAlwaysOn),
+              no_effect("--enable-cache-report --enable-prompt-tokens-details", "", kAlwaysOn),
+              no_effect("--enable-tokenizer-info-endpoint", "", kAlwaysOn),
+              no_effect("--enable-log-requests --log-requests", "", kOneLog),
+              no_effect("--disable-log-requests", "", kOneLog),
+              no_effect("--disable-log-stats", "", kOneLog),
+              no_effect("--disable-uvicorn-access-log", "", kOneLog),
+              no_effect("--uvicorn-log-level --log-level-http", "LEVEL", kOneLog),
+              no_effect("--api-server-count -asc", "N", "one process serves every connection"),
+              refused("--kv-events-config", "JSON", "cache events are not published"),
+          }};
 }
 
 FlagGroup text_flags() {

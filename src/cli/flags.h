@@ -36,9 +36,11 @@ struct FlagGroup {
   bool concerns_loading = false;
 };
 
-FlagGroup general_flags();  // --config and the log
+FlagGroup general_flags();    // --config and the log
+FlagGroup listening_flags();  // of any command that takes requests
 FlagGroup server_flags();
 std::vector<FlagGroup> plan_flags();  // its own, and those that serve has beside the model's
+std::vector<FlagGroup> route_flags();
 FlagGroup balance_flags();
 FlagGroup chat_flags();
 FlagGroup verify_flags();
@@ -47,6 +49,8 @@ FlagGroup exchange_bench_flags();
 FlagGroup experts_bench_flags();
 FlagGroup overlap_bench_flags();
 FlagGroup rebalance_bench_flags();
+FlagGroup transfer_bench_flags();
+FlagGroup route_bench_flags();
 FlagGroup text_flags();
 // For any command that loads a model: the checkpoint, the engine, the ranks, the experts, hand-offs, and
 // the peers' other flags.
@@ -55,6 +59,7 @@ FlagGroup layout_flags();
 FlagGroup node_flags();
 FlagGroup expert_flags();
 FlagGroup hand_off_flags();
+FlagGroup side_flags();
 FlagGroup peer_flags();
 
 // Those that more than one group has.

@@ -111,8 +111,7 @@ FlagGroup hand_off_flags() {
       {
           kept("--disaggregation-mode", "ROLE",
                "prefill keeps prompts' KV for other servers, decode takes it from them, and null (default) "
-               "does "
-               "neither",
+               "does neither",
                &HandOffFlags::mode),
           kept("--kv-transfer-config", "JSON",
                "The same by kv_role: kv_producer, kv_consumer or kv_both. Its kv_lease_duration and "
@@ -120,13 +119,11 @@ FlagGroup hand_off_flags() {
                &HandOffFlags::config),
           kept("--disaggregation-bootstrap-port", "N",
                "Where prefill listens for decode (default 8998, or any free port if that is in use; 0 for "
-               "any). "
-               "Decode calls it where a request names no port",
+               "any). Decode calls it where a request names no port",
                &HandOffFlags::port),
           kept("--disaggregation-allowed-peers", "RANGE...",
                "The prefill servers that requests may send decode to: addresses, ranges such as 10.0.0.0/8, "
-               "and "
-               "localhost (the default)",
+               "and localhost (the default)",
                &HandOffFlags::peers),
           kept(
               "--disaggregation-lease-timeout", "SECONDS",

@@ -163,10 +163,14 @@ void log_plan(const ModelOptions& options, const ModelConfig& config, const Devi
   if (const std::string experts = describe_experts(options.engine.experts, steps.experts); !experts.empty())
     log.info("Experts: {}", experts);
   log.info("Memory: {}", describe_memory(plan));
-  log.info("Limits{}: {}, {} requests and {} tokens in a step, {}", many ? " of each group" : "",
-           describe_context(options.engine, plan), steps.max_running, steps.limits.rows,
-           steps.graph_sizes.empty() ? "no graphs"
-                                     : fmt::format("graphs up to {} rows", steps.graph_sizes.back()));
+  const std::string graphs =
+      steps.graph_sizes.empty() ? "no graphs" : fmt::format("graphs up to {} rows", steps.graph_sizes.back());
+  if (steps.attends()) {
+    log.info("Limits{}: {}, {} requests and {} tokens in a step, {}", many ? " of each group" : "",
+             describe_context(options.engine, plan), steps.max_running, steps.limits.rows, graphs);
+  } else {
+    log.info("Limits of each group: {} tokens in a step, {}", steps.exchange.group_rows, graphs);
+  }
   if (options.dummy_weights) {
     log.warn("The weights are random (--load-format dummy), so the output means nothing");
   }

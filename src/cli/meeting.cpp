@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/terms.h"
+#include "comm/terms.h"
 #include "engine/build_name.h"
 
 namespace baleen {
@@ -19,8 +20,9 @@ void add_options(const ModelOptions& options, const StepPlan& steps, Terms& term
   terms.add("--tensor-parallel-size", layout.group_size);
   terms.add("--data-parallel-size", layout.groups);
   terms.add("--enable-expert-parallel or --ep-size", layout.blocks());
-  terms.add("--nnodes", layout.nodes);
-  terms.add("--ranks-per-gpu", options.ranks_per_gpu.value_or(1));
+  terms.add("--nnodes", layout.attention_nodes());
+  terms.add("num_ffn_ranks", layout.ffn_ranks);
+  terms.add("num_ffn_nodes", layout.ffn_nodes);
   terms.add("--all2all-backend or --deepep-mode",
             engine.exchange_mode ? name_of(*engine.exchange_mode) : "auto");
   terms.add("SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK", engine.low_latency_rows);
@@ -28,15 +30,7 @@ void add_options(const ModelOptions& options, const StepPlan& steps, Terms& term
   terms.add("--dbo-decode-token-threshold", steps.dual_batch_decode_rows);
   terms.add("--dbo-prefill-token-threshold", steps.dual_batch_prefill_rows);
   terms.add("--activation-dtype", name_of(steps.activations));
-  terms.add("--kv-cache-dtype", name_of(steps.cache_dtype));
-  terms.add("--max-model-len", steps.max_context);
-  terms.add("--max-num-seqs", steps.max_running);
-  terms.add("--max-num-batched-tokens", steps.limits.rows);
-  terms.add("--block-size", steps.page_size);
-  terms.add("--kv-cache-memory-bytes", engine.kv_cache_bytes);
-  terms.add("--max-total-tokens", engine.kv_cache_tokens);
-  terms.add("--enable-prefix-caching", steps.prefix_caching);
-  terms.add("--reuse-generated-kv", steps.reuse_generated_kv);
+  terms.add("--max-num-batched-tokens", steps.exchange.group_rows);
   terms.add("--async-scheduling", steps.overlap);
   terms.add("--watchdog-timeout", steps.watchdog_seconds);
   terms.add("--enforce-eager or --cudagraph-capture-sizes", fmt::format("{}", steps.graph_sizes));
@@ -61,12 +55,27 @@ void add_experts(const Plan& plan, Terms& terms) {
   terms.add("--expert-distribution-recorder-buffer-size", experts.recorder_steps);
 }
 
-void add_hand_off(const HandOffOptions& options, Terms& terms) {
+// What means nothing to a node that has only experts.
+void add_requests(const ModelOptions& model, const StepPlan& steps, Terms& terms) {
+  const EngineOptions& engine = model.engine;
+  const HandOffOptions& options = steps.hand_off;
+  const size_t first = terms.all.size();
+  terms.add("--ranks-per-gpu", model.ranks_per_gpu.value_or(1));
+  terms.add("--kv-cache-dtype", name_of(steps.cache_dtype));
+  terms.add("--max-model-len", steps.max_context);
+  terms.add("--max-num-seqs", steps.max_running);
+  terms.add("--block-size", steps.page_size);
+  terms.add("--kv-cache-memory-bytes", engine.kv_cache_bytes);
+  terms.add("--max-total-tokens", engine.kv_cache_tokens);
+  terms.add("--enable-prefix-caching", steps.prefix_caching);
+  terms.add("--reuse-generated-kv", steps.reuse_generated_kv);
   const char* giving = options.takes ? "both" : "prefill";
   terms.add("--disaggregation-mode or kv_role", options.gives ? giving : options.takes ? "decode" : "null");
   terms.add("--disaggregation-lease-timeout or kv_lease_duration", options.lease_seconds);
   terms.add("--disaggregation-silence-timeout", options.silence_seconds);
   terms.add("kv_load_failure_policy", options.recompute ? "recompute" : "fail");
+  if (steps.attends()) return;
+  for (auto& [name, value] : std::span(terms.all).subspan(first)) value = kAnyValue;
 }
 
 }  // namespace
@@ -82,7 +91,7 @@ std::unique_ptr<Network> meet_nodes(const ModelOptions& options, const PreparedM
   terms.all.insert(terms.all.end(), model.terms.all.begin(), model.terms.all.end());
   add_options(options, steps, terms);
   add_experts(model.plan, terms);
-  add_hand_off(steps.hand_off, terms);
+  add_requests(options, steps, terms);
 
   const NodeOptions& node = options.node;
   const double silent_seconds = std::min(steps.exchange.timeout_seconds, kMostSilentSeconds);

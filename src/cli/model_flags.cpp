@@ -172,7 +172,7 @@ Flag threads_flag() {
 
 std::vector<FlagGroup> model_flags() {
   return {checkpoint_flags(), engine_flags(),   layout_flags(), node_flags(),
-          expert_flags(),     hand_off_flags(), peer_flags()};
+          expert_flags(),     hand_off_flags(), side_flags(),   peer_flags()};
 }
 
 }  // namespace baleen

@@ -2,7 +2,6 @@
 // another process would rely on, is refused. The rest are logged as having no effect.
 
 #include "cli/flags.h"
-#include "cli/json_argument.h"
 
 namespace baleen {
 namespace {
@@ -15,16 +14,6 @@ constexpr std::string_view kOwnKernels = "baleen has its own kernels, compiled a
 constexpr std::string_view kChunked =
     "long prompts are always chunked, to --max-num-batched-tokens, which changes no result";
 constexpr std::string_view kNoDrafts = "there is no speculative decoding";
-
-// A plug-in's keys can mean anything, so none is ignored.
-Flag additional_config() {
-  constexpr std::string_view kWhy = "plug-ins, such as the attention/FFN split, are not supported";
-  Flag flag = refused("--additional-config", "JSON", kWhy);
-  flag.apply = [=](const Argument& config, Settings& /*settings*/) {
-    for (const auto& member : members_of(config)) member.second.refuse(kWhy);
-  };
-  return flag;
-}
 
 }  // namespace
 
@@ -49,8 +38,6 @@ FlagGroup peer_flags() {
               refused("--speculative-eagle-topk", "N", kNoDrafts),
               refused("--speculative-num-draft-tokens", "N", kNoDrafts),
               refused("--speculative-draft-model-path", "MODEL", kNoDrafts),
-
-              additional_config(),
 
               no_effect("--enable-chunked-prefill", "", kChunked),
               no_effect("--max-prefill-tokens", "N", kChunked),

@@ -25,7 +25,8 @@ Device find_device(const Settings& settings, const Log& log) {
     if (settings.plan.gpus)
       misuse("--gpus plans for GPUs and not for the CPU; --gpu-memory stands for one that is not here");
     options.device = DeviceChoice::kCpu;
-    backend = std::move(open_backends(options, options.engine.layout.node_ranks(0), log).front());
+    backend = std::move(
+        open_backends(options, {0, options.engine.layout.node_size(options.engine.side)}, log).front());
   }
   const MemoryUse memory = bytes ? MemoryUse{*bytes, *bytes} : backend->memory();
   return {std::move(backend), memory};
@@ -53,7 +54,7 @@ class Plans {
 
  private:
   Planner planner(const EngineOptions& options) const {
-    const int sharers = std::min(ranks_per_gpu_, options.layout.node_size());
+    const int sharers = std::min(ranks_per_gpu_, options.layout.node_size(options.side));
     return {.model = model_,
             .sizing = *device_.sizing,
             .memory = {device_.memory.total_bytes / sharers, device_.memory.free_bytes / sharers},

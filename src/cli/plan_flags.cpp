@@ -33,7 +33,7 @@ std::vector<FlagGroup> plan_flags() {
                            [](auto& a, auto& s) { s.plan.gpus = a.integer(1, Layout::kMaxRanks); }},
                           json_flag(),
                       }};
-  return {own, without_refusals(server_flags()), without_refusals(text_flags())};
+  return {own, listening_flags(), without_refusals(server_flags()), without_refusals(text_flags())};
 }
 
 }  // namespace baleen

@@ -73,6 +73,7 @@ std::string memory_lines(const Plan& plan) {
 std::string verdict(const PlanReport& report) {
   const Plan& plan = report.plan;
   if (!plan.fits()) return fmt::format("It does not fit. {}\n", describe_remedies(report.remedies));
+  if (!plan.steps.attends()) return "It fits.\n";
   const int groups = plan.steps.layout().groups;
   return fmt::format("It fits: {} tokens of cache{}, and {}{}.\n", plan.cache_tokens(),
                      groups > 1 ? fmt::format(" in each of {} groups", groups) : "",
@@ -121,7 +122,9 @@ Json layout_json(const PlanReport& report) {
             {"groups", layout.groups},
             {"group_size", layout.group_size},
             {"expert_slices", layout.expert_slices},
-            {"nodes", layout.nodes}}},
+            {"nodes", layout.nodes},
+            {"ffn_ranks", layout.ffn_ranks},
+            {"ffn_nodes", layout.ffn_nodes}}},
           {"flags", layout_flags(report)}};
 }
 
@@ -152,11 +155,15 @@ std::string to_table(const PlanReport& report) {
                                  describe_layout(steps));
   if (const std::string experts = describe_experts(report.options.experts, steps.experts); !experts.empty())
     text += fmt::format("Experts: {}\n", experts);
-  text += fmt::format("Steps: up to {} requests and {} tokens\n\n", steps.max_running, steps.limits.rows);
-  text += fmt::format(
-      "{} {}:\n{}\n",
-      steps.layout().ranks() > 1 ? fmt::format("The fullest rank, {}, on", plan.footprint.rank) : "On",
-      report.device, memory_lines(plan));
+  text += fmt::format("Steps: up to {}{} tokens\n\n",
+                      steps.attends() ? fmt::format("{} requests and ", steps.max_running) : "",
+                      steps.exchange.group_rows);
+  const std::string side = steps.layout().has_sides() ? fmt::format("{} ", name_of(steps.side)) : "";
+  text += fmt::format("{} {}:\n{}\n",
+                      steps.layout().ranks() > 1
+                          ? fmt::format("The fullest {}rank, {}, on", side, plan.footprint.rank)
+                          : "On",
+                      report.device, memory_lines(plan));
   if (!plan.on_host && steps.layout().nodes > 1)
     text += fmt::format("Each rank also locks {} of host memory.\n", format_bytes(plan.host_bytes()));
   return text + caveat(report) + verdict(report);

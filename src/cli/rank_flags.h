@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "cli/argument.h"
+#include "cli/side_flags.h"
 
 namespace baleen {
 
@@ -44,6 +45,8 @@ struct RankFlags {
   Given meeting_timeout;
   Given own_endpoint;  // asks for HTTP on every node, or for every group
   Given endpoint_group;
+
+  std::optional<SideFlags> sides;
 };
 
 // Turns `settings.ranks` into the layout, the exchange's options and this node's place. Throws UsageError.

@@ -45,9 +45,9 @@ bool is_for_each_group(const Given& flag, const RankFlags& flags) {
 
 int read_expert_slices(const RankFlags& flags, const Layout& layout, Settings& settings) {
   const int sets = size(flags.expert_size);
-  const bool for_each_group =
-      sets > 1 && layout.group_size % sets == 0 && is_for_each_group(flags.expert_size, flags);
-  const int ranks = for_each_group ? layout.group_size : layout.ranks();
+  const bool for_each_group = !layout.has_sides() && sets > 1 && layout.group_size % sets == 0 &&
+                              is_for_each_group(flags.expert_size, flags);
+  const int ranks = for_each_group ? layout.group_size : layout.holders().count;
   const bool all_to_all = layout.ranks() > 1 && flags.moe_backend &&
                           flags.moe_backend->choice({"none", "deepep", "mooncake", "mori", "nixl",
                                                      "flashinfer", "ascend_fuseep"}) > 0;
@@ -147,12 +147,55 @@ int find_node(const RankFlags& flags, const Layout& layout) {
              node, layout.nodes, first);
     }
   }
-  if (node == 0 && on(flags.headless)) {
-    flags.headless->refuse(
-        "this is node 0, which takes the requests; give the others --node-rank or "
-        "--data-parallel-start-rank");
-  }
   return node;
+}
+
+// Each side counts its nodes from 0. The sizes are the attention side's, but as in vLLM's plug-in an FFN
+// server may give a -dp that makes up its own ranks.
+void read_sides(RankFlags flags, const SideFlags& sides, Settings& settings) {
+  ModelOptions& model = settings.model;
+  if (model.command != "serve" && model.command != "plan")
+    misuse("{} is for `baleen serve` and `baleen plan`", sides.whole.name);
+  if (!sides.role && model.command == "serve") misuse("{} needs a role: attention or ffn", sides.whole.name);
+  const bool ffn = sides.role && sides.role->choice({"attention", "ffn"}) == 1;
+  model.engine.side = ffn ? Side::kFfn : Side::kAttention;
+
+  Layout& layout = model.engine.layout;
+  const Layout given = layout;
+  const int attention_ranks = sides.attention_ranks ? size(sides.attention_ranks) : given.ranks();
+  layout.ffn_ranks = size(sides.ffn_ranks);
+  const bool sized_for_ffn = ffn && given.ranks() == layout.ffn_ranks;
+  if (attention_ranks % given.group_size != 0 ||
+      (flags.data_size && given.ranks() != attention_ranks && !sized_for_ffn)) {
+    misuse(
+        "{} disagrees with {} groups of {} ranks, which --data-parallel-size and --tensor-parallel-size give",
+        quote(sides.attention_ranks), given.groups, given.group_size);
+  }
+  layout.groups = attention_ranks / given.group_size;
+
+  Layout own = !ffn            ? Layout{layout.groups, layout.group_size}
+               : sized_for_ffn ? given
+                               : Layout{layout.ffn_ranks};
+  if (const Given& key = ffn ? sides.ffn_nodes : sides.attention_nodes) {
+    if (flags.nodes && size(flags.nodes) != size(key))
+      misuse("{} disagrees with {}; each side counts its own nodes", quote(flags.nodes), quote(key));
+    flags.nodes = key;
+  }
+  own.nodes = count_nodes(flags, own);
+  layout.ffn_nodes = ffn ? own.nodes : size(sides.ffn_nodes);
+  layout.nodes = layout.ffn_nodes + (ffn ? size(sides.attention_nodes) : own.nodes);
+  model.node.index = layout.first_node(model.engine.side) + find_node(flags, own);
+}
+
+// The keys come first, as a line for the plug-in uses the other flags for each side's own nodes.
+RankFlags with_meeting_of(const SideFlags& sides, RankFlags flags, Settings& settings) {
+  constexpr int kPort = 1239;
+  settings.model.node.port = kPort;
+  if (!sides.host && !sides.port) return flags;
+  pass_over({std::exchange(flags.master_address, sides.host), std::exchange(flags.master_port, sides.port),
+             std::exchange(flags.data_address, {}), std::exchange(flags.data_port, {})},
+            settings, fmt::format("all nodes meet at the host and port of {}", sides.whole.name));
+  return flags;
 }
 
 void read_meeting(const RankFlags& flags, Settings& settings) {
@@ -188,9 +231,18 @@ void resolve_ranks(Settings& settings) {
   const RankFlags& flags = settings.ranks;
   EngineOptions& engine = settings.model.engine;
   Layout& layout = engine.layout = read_groups(flags);
+  if (flags.sides) {
+    read_sides(flags, *flags.sides, settings);
+  } else {
+    layout.nodes = count_nodes(flags, layout);
+    settings.model.node.index = find_node(flags, layout);
+  }
   layout.expert_slices = read_expert_slices(flags, layout, settings);
-  layout.nodes = count_nodes(flags, layout);
-  settings.model.node.index = find_node(flags, layout);
+  if (settings.model.node.index == 0 && on(flags.headless)) {
+    flags.headless->refuse(
+        "this is node 0, which takes the requests; give the others --node-rank or "
+        "--data-parallel-start-rank");
+  }
   share_total(flags.running_requests, "--max-running-requests", engine.max_num_seqs, flags);
   share_total(flags.step_tokens, "--chunked-prefill-size", engine.max_num_batched_tokens, flags);
   if (layout.groups > 1 && spelt(flags.data_size, "--dp-size") && !on(flags.dp_attention)) {
@@ -216,7 +268,7 @@ void resolve_ranks(Settings& settings) {
               settings, "there is one rank");
   }
   if (layout.nodes > 1) {
-    read_meeting(flags, settings);
+    read_meeting(flags.sides ? with_meeting_of(*flags.sides, flags, settings) : flags, settings);
   } else {
     pass_over(
         {flags.master_address, flags.master_port, flags.data_address, flags.data_port, flags.meeting_timeout},

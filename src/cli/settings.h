@@ -9,11 +9,14 @@
 #include "bench/model_bench.h"
 #include "bench/overlap_bench.h"
 #include "bench/rebalance_bench.h"
+#include "bench/route_bench.h"
+#include "bench/transfer_bench.h"
 #include "cli/balance.h"
 #include "cli/expert_flags.h"
 #include "cli/hand_off_flags.h"
 #include "cli/loading.h"
 #include "cli/rank_flags.h"
+#include "router/options.h"
 #include "server/log.h"
 #include "server/server.h"
 
@@ -43,6 +46,7 @@ struct Settings {
   ServerOptions server;
   std::vector<std::string> served_names;
   std::filesystem::path dump_folder = "/tmp";  // for the expert recorder
+  router::Options router;
   ChatOptions chat;
   PlanOptions plan;
   BalanceOptions balance;
@@ -51,6 +55,8 @@ struct Settings {
   ExpertsBenchOptions experts;
   OverlapBenchOptions overlap;
   RebalanceBenchOptions rebalance;
+  TransferBenchOptions transfer;
+  RouteBenchOptions route;
   bool json = false;
   bool deterministic = false;
   LogOptions log;
@@ -59,7 +65,7 @@ struct Settings {
   std::vector<std::string> load_flags;  // those given that concern loading a model, other than its name
 
   // Then the flags about ranks are left unread, as each layout gives them its own meaning.
-  bool lists_layouts() const { return plan.gpus && !ranks.tensor_size && !ranks.data_size; }
+  bool lists_layouts() const { return plan.gpus && !ranks.tensor_size && !ranks.data_size && !ranks.sides; }
 };
 
 }  // namespace baleen

@@ -15,6 +15,7 @@ std::string value_of(const TermList& terms, const std::string& name) {
 std::vector<Difference> differences(const TermList& here, const TermList& there) {
   std::vector<Difference> found;
   const auto compare = [&](Difference pair) {
+    if (pair.here == kAnyValue || pair.there == kAnyValue) return;
     if (pair.here != pair.there && found.size() < kMaxDifferences &&
         std::ranges::count(found, pair.name, &Difference::name) == 0) {
       found.push_back(std::move(pair));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -8,6 +9,9 @@ namespace baleen {
 
 // Names and values that two processes must agree on.
 using TermList = std::vector<std::pair<std::string, std::string>>;
+
+// A value that agrees with any other, for a term that means nothing to one process.
+inline constexpr std::string_view kAnyValue = "(any)";
 
 struct Difference {
   std::string name;

@@ -80,7 +80,9 @@ std::string server_info(const ServedModel& model) {
   out.field("disable_radix_cache", !info.prefix_caching).field("skip_tokenizer_init", !model.tokenizer);
   // As SGLang counts them under DP attention.
   const Layout& layout = model.layout;
-  out.field("tp_size", layout.ranks()).field("dp_size", layout.groups).field("ep_size", layout.blocks());
+  out.field("tp_size", layout.attention_ranks())
+      .field("dp_size", layout.groups)
+      .field("ep_size", layout.blocks());
   out.field("enable_dp_attention", layout.groups > 1).field("nnodes", layout.nodes);
   out.field("enable_two_batch_overlap", model.dual_batch).field("exchange_mode", model.exchange);
   out.field("disaggregation_mode", hand_off_mode(info));
