@@ -100,17 +100,54 @@ TEST(Flags, WhatWouldChangeAResultIsRefusedByName) {
         "--kv-cache-dtype fp8_e5m2", "--dtype float16", "--quantization awq", "--load-format gguf",
         "--tokenizer-mode deepseek_v32", "--reasoning-parser deepseek_r1", "--tool-call-parser kimi_k2",
         "--speculative-algorithm NEXTN", R"(--speculative-config {"method":"mtp"})",
-        "--disaggregation-mode prefill", "--ep-dispatch-algorithm fake"}) {
+        "--additional-config.other 1", "--ep-dispatch-algorithm fake"}) {
     EXPECT_THAT([&] { serve(line); }, FailsWith<UsageError>(line + std::string(" is not supported: ")));
   }
-  EXPECT_THAT([] { serve("--additional-config.afd.role=ffn"); }, FailsWith("--additional-config.afd"));
   EXPECT_THAT([] { serve("-pp 2 --port x"); }, testing::AllOf(FailsWith("-pp 2"), FailsWith("--port")));
+}
+
+TEST(Flags, ChooseAPartInHandOffsInEitherSpelling) {
+  const Settings prefill = serve("--disaggregation-mode prefill --disaggregation-bootstrap-port 9000");
+  EXPECT_TRUE(prefill.model.engine.hand_off.gives && !prefill.model.engine.hand_off.takes);
+  EXPECT_EQ(prefill.model.hand_off.port, 9000);
+  const HandOffOptions decode =
+      serve(R"(--kv-transfer-config {"kv_connector":"NixlConnector","kv_role":"kv_consumer",)"
+            R"("kv_load_failure_policy":"recompute","kv_connector_extra_config":{"kv_lease_duration":5}})")
+          .model.engine.hand_off;
+  EXPECT_TRUE(decode.takes && decode.recompute && !decode.gives);
+  EXPECT_EQ(decode.lease_seconds, 5);
+}
+
+TEST(Flags, PutAttentionAndExpertsOnSidesOfTheirOwn) {
+  const std::string sizes =
+      R"( -ep --additional-config {"afd":{"num_attention_ranks":8,"num_ffn_ranks":4,"num_ffn_nodes":2}} --additional-config.afd.)";
+  const Layout expected{.groups = 4, .group_size = 2, .nodes = 3, .ffn_ranks = 4, .ffn_nodes = 2};
+  const ModelOptions attention = serve("-tp 2 -dp 4" + sizes + "role=attention").model;
+  EXPECT_EQ(attention.engine.layout, expected);
+  EXPECT_EQ(std::pair(attention.node.index, attention.node.port), std::pair(0, 1239));
+  for (const std::string line : {"-tp 2", "-tp 2 -dp 4", "-tp 2 -dp 2 --nnodes 2 --headless"}) {
+    const ModelOptions ffn = serve(line + " --node-rank 1" + sizes + "afd_role=ffn").model;
+    EXPECT_EQ(ffn.engine.layout, expected) << line;
+    EXPECT_EQ(std::pair(ffn.node.index, ffn.engine.side), std::pair(2, Side::kFfn));
+  }
+  for (const auto& [line, message] : std::initializer_list<std::pair<std::string, const char*>>{
+           {sizes + "port=1", "needs a role"},
+           {sizes + "rol=ffn", "afd.rol is not a key"},
+           {sizes + "async=true", "is not supported"},
+           {"-dp 3" + sizes + "role=ffn", "num_attention_ranks 8 disagrees"},
+           {"--nnodes 4" + sizes + "role=ffn", "each side counts its own nodes"},
+       }) {
+    EXPECT_THAT([&] { serve(line); }, FailsWith<UsageError>(message));
+  }
 }
 
 TEST(Flags, MistakesAreExplained) {
   for (const auto& [line, message] : std::initializer_list<std::pair<std::string, const char*>>{
            {"--max-modle-len 3", "did you mean --max-model-len?"},
            {"--max-num 3", "--max-num could mean --max-num-batched-tokens, --max-num-seqs"},
+           {"--disaggregation-mode decode --kv-transfer-config.kv_role=kv_producer", "disagrees with"},
+           {"--kv-transfer-config.kv_connector=NixlConnector", "needs a kv_role"},
+           {"--disaggregation-mode decode --disaggregation-allowed-peers 10.0.0.0/33", "allowed-peers"},
            {"--port", "--port needs a value"},
            {"--host --port 1", "--host needs a value"},
            {"--port 65536", "from 0 to 65535"},

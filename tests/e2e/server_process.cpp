@@ -47,20 +47,23 @@ pid_t spawn(std::vector<std::string> words, std::vector<std::string> variables,
 
 }  // namespace
 
+std::string Launch::config_json() const {
+  const Json changes = {{"vocab_size", TinyTokenizer::kSize},
+                        {"eos_token_id", TinyTokenizer::kEos},
+                        {"max_position_embeddings", ServerProcess::kContext}};
+  return tiny_config_json(model, merged(changes.dump(), config_changes));
+}
+
 ServerProcess::ServerProcess(const std::vector<std::string>& flags) : ServerProcess(Launch{flags}, NoWait{}) {
   await_serving();
 }
 
 ServerProcess::ServerProcess(const Launch& launch, NoWait) {
   const std::filesystem::path model = folder_.path() / "model";
-  const Json changes = {{"vocab_size", TinyTokenizer::kSize},
-                        {"eos_token_id", TinyTokenizer::kEos},
-                        {"max_position_embeddings", kContext}};
-  write_file(model / "config.json",
-             tiny_config_json(launch.model, merged(changes.dump(), launch.config_changes)));
+  write_file(model / "config.json", launch.config_json());
   TinyTokenizer::write(model);
 
-  std::vector<std::string> words = {BALEEN_BINARY,
+  std::vector<std::string> words = {launch.program,
                                     "serve",
                                     model,
                                     "--port=0",
@@ -68,6 +71,7 @@ ServerProcess::ServerProcess(const Launch& launch, NoWait) {
                                     "--device=" + launch.device,
                                     "--threads=1",
                                     "--served-model-name=tiny"};
+  if (launch.routes) words = {launch.program, "route", "--port=0"};
   words.insert(words.end(), launch.flags.begin(), launch.flags.end());
   pid_ = spawn(std::move(words), launch.environment, folder_.path() / "log");
 }

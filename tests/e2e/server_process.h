@@ -18,6 +18,10 @@ struct Launch {
   std::string config_changes = "{}";  // as JSON
   std::string device = "cpu";
   std::vector<std::string> environment;  // NAME=value, besides the test's own
+  std::string program = BALEEN_BINARY;
+  bool routes = false;  // it is a router, and of the above only the flags count
+
+  std::string config_json() const;
 };
 
 // The built binary, serving a tiny DeepSeek-V3 with dummy weights and the tiny tokenizer.
@@ -39,6 +43,7 @@ class ServerProcess {
   void await_serving();
 
   uint16_t port() const { return port_; }
+  std::string url() const { return "http://127.0.0.1:" + std::to_string(port_); }
   Answer get(std::string_view path, std::string_view headers = {}) const;
   Answer post(std::string_view path, std::string_view body, std::string_view headers = {}) const;
   double metric(std::string_view name) const { return get("/metrics").metric(name); }

@@ -105,6 +105,21 @@ TEST_P(RankBits, TwoNodesOfFour) {
   check_every_mode({.groups = 8, .nodes = 2});
 }
 
+TEST_P(RankBits, AttentionApartFromExperts) {
+  expect_bits_of(TinyModel("v3_wide", kNarrow), {}, 16);
+  check_every_mode({.groups = 1, .nodes = 2, .ffn_ranks = 1, .ffn_nodes = 1});
+  check_every_mode({.groups = 4, .nodes = 2, .ffn_ranks = 2, .ffn_nodes = 1});
+  check_every_mode({.groups = 3, .nodes = 3, .ffn_ranks = 4, .ffn_nodes = 2});
+  check_every_mode({.groups = 4, .nodes = 3, .ffn_ranks = 3, .ffn_nodes = 1});
+}
+
+TEST_P(RankBits, SlicedAttentionApartFromSlicedExperts) {
+  expect_bits_of(TinyModel("v2_lite"), {.group_size = 2, .expert_slices = 2}, 12);
+  check_every_mode({.group_size = 2, .expert_slices = 2, .nodes = 2, .ffn_ranks = 4, .ffn_nodes = 1});
+  check_every_mode(
+      {.groups = 2, .group_size = 2, .expert_slices = 2, .nodes = 4, .ffn_ranks = 2, .ffn_nodes = 2});
+}
+
 TEST_P(RankBits, FourNodesOfEight) {
   expect_bits_of(TinyModel("v3_wide", kNarrow));
   check_every_mode({.groups = 32, .nodes = 4});

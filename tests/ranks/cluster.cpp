@@ -94,10 +94,12 @@ std::vector<std::string> Cluster::try_start(const TinyModel& model, const Engine
     Node& node = nodes.emplace_back(Node{.network = layout.nodes > 1 ? networks_[index].get() : nullptr,
                                          .inspector = extras_.inspector,
                                          .unsplit_graphs = true,
-                                         .ranks_per_device = static_cast<int>(backends_.size())});
-    for (int local = 0; local < layout.node_size(); ++local)
+                                         .ranks_per_device = static_cast<int>(backends_.size()),
+                                         .hand_off = extras_.hand_off});
+    for (int local = 0; local < layout.node_ranks(index).count; ++local)
       node.backends.push_back(backends_[layout.node_ranks(index).first + local].get());
     EngineOptions own = options;
+    own.side = layout.side_of_node(index);
     if (extras_.vary) extras_.vary(index, own);
     plans.push_back(make_plan(node, model.config, *model.weights, own));
   }

@@ -35,6 +35,7 @@ class Cluster {
     std::function<std::unique_ptr<Stream>(int rank, std::unique_ptr<Stream>)> wrap_stream;
     Ferry::Inspector inspector;
     std::function<void(int node, EngineOptions&)> vary;
+    HandOffSite hand_off;
   };
 
   // Opens the back ends, which serve any number of starts.
