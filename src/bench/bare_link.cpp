@@ -5,8 +5,8 @@
 
 #include "bench/timing.h"
 #include "comm/freight.h"
+#include "core/arithmetic.h"
 #include "core/error.h"
-#include "core/units.h"
 
 namespace baleen {
 

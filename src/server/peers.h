@@ -37,7 +37,8 @@ class AllowedPeers {
  public:
   // Each entry is an address, a range such as "10.0.0.0/8", or "localhost" for all of loopback. A range
   // holds addresses of its own family only. Throws Error.
-  explicit AllowedPeers(const std::vector<std::string>& entries = {"localhost"});
+  explicit AllowedPeers(const std::vector<std::string>& entries);
+  AllowedPeers() : AllowedPeers({std::string("localhost")}) {}
 
   bool allows(const IpAddress& address) const;
   bool only_loopback() const;

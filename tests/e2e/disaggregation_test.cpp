@@ -6,7 +6,6 @@
 #include <future>
 #include <sstream>
 
-#include "checkpoint/quantization.h"
 #include "checkpoint/stores.h"
 #include "e2e/fleet.h"
 #include "reference/expected.h"

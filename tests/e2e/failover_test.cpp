@@ -85,7 +85,7 @@ Json ask_all(const ServerProcess& server, const std::function<void(int)>& heard 
     client.begin_post(path, body);
     Answer answer = client.receive_head();
     if (!answer.headers["content-type"].starts_with("text/event-stream")) {
-      take(answer.json());
+      take(client.receive_body(answer).json());
       heard(++count);
       return result;
     }

@@ -131,8 +131,7 @@ Answer Client::receive_head() {
   return answer;
 }
 
-Answer Client::receive() {
-  Answer answer = receive_head();
+Answer Client::receive_body(Answer answer) {
   if (answer.headers.contains("content-length")) {
     answer.body = take(std::stoul(answer.headers["content-length"]));
   } else if (answer.headers.contains("transfer-encoding")) {

@@ -43,7 +43,8 @@ class Client {
   void send(std::string_view bytes);
   void finish_sending();
 
-  Answer receive();
+  Answer receive() { return receive_body(receive_head()); }
+  Answer receive_body(Answer answer);  // whose head has come
   // For a stream that is read piece by piece: the status and headers, then each event's data, then nothing.
   Answer receive_head();
   std::optional<std::string> receive_event();
