@@ -68,10 +68,12 @@ std::string help_text(const Command& command) {
     }
     if (!entries.empty()) text += fmt::format("\n{}\n{}", group.title, entries);
   }
-  if (!command.takes_model) return text;
-  text += "\nAccepted, and logged as having no effect\n" + others(command, Flag::Status::kNoEffect);
-  text += "\nRefused, unless the value asks for nothing (such as a size of 1)\n" +
-          others(command, Flag::Status::kRefused);
+  for (const auto& [status, title] :
+       {std::pair{Flag::Status::kNoEffect, "Accepted, and logged as having no effect"},
+        {Flag::Status::kRefused, "Refused, unless the value asks for nothing (such as a size of 1)"}}) {
+    if (const std::string entries = others(command, status); !entries.empty())
+      text += fmt::format("\n{}\n{}", title, entries);
+  }
   return text;
 }
 

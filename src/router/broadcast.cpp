@@ -11,8 +11,7 @@ void Broadcasts::start(std::vector<std::shared_ptr<Upstream>> servers, const htt
                           request.path,
                           {{"x-request-id", call.record.id()}},
                           std::make_shared<const std::string>(request.body)};
-  if (const std::string_view key = request.header("authorization"); !key.empty())
-    outgoing.headers.emplace_back("authorization", key);
+  if (!admin_key_.empty()) outgoing.headers.emplace_back("authorization", "Bearer " + admin_key_);
   const auto broadcast = live_.emplace(live_.end(), std::move(call));
   for (std::shared_ptr<Upstream>& server : servers) {
     const auto part = broadcast->parts.emplace(broadcast->parts.end(), std::move(server));

@@ -10,10 +10,12 @@
 
 namespace baleen::router {
 
-// Passes an operator's requests on to many servers, with the operator's own key. The answer is the first
-// error, or else the last server's.
+// Passes an operator's requests on to many servers, with the router's admin key if it has one. The answer is
+// the first error, or else the last server's.
 class Broadcasts {
  public:
+  explicit Broadcasts(std::string admin_key) : admin_key_(std::move(admin_key)) {}
+
   void start(std::vector<std::shared_ptr<Upstream>> servers, const http::Request& request, Call call);
 
  private:
@@ -31,6 +33,7 @@ class Broadcasts {
 
   void hear(std::list<Broadcast>::iterator broadcast, std::list<Part>::iterator part, http::Arrival& arrival);
 
+  std::string admin_key_;
   std::list<Broadcast> live_;
 };
 

@@ -58,7 +58,8 @@ Duty read_duty(const Field& role) {
 
 // All that lives on the network's thread.
 struct Parts {
-  explicit Parts(const Setting& setting) : fleet(setting), relays(setting, fleet) {}
+  Parts(const Setting& setting, const std::string& admin_key)
+      : fleet(setting), relays(setting, fleet), broadcasts(admin_key) {}
 
   Fleet fleet;
   Relays relays;
@@ -84,7 +85,7 @@ class Router::Impl final : public http::Handler {
     log_.info("Routing at {}", http_.url());
     if (!http_.is_loopback() && keys_.user.empty())
       log_.warn("Anyone who can reach this address can use the model; --api-key asks them for a key");
-    on_network([this] { parts_.emplace(Setting{http_, options_, log_}); });
+    on_network([this] { parts_.emplace(Setting{http_, options_, log_}, server_.admin_api_key); });
     bool ready = false;
     for (; stops_ == 0; std::this_thread::sleep_for(kPoll)) {
       if (ready) continue;

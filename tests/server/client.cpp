@@ -49,7 +49,7 @@ double Answer::metric(std::string_view name, std::string_view label) const {
   std::vector<double> found;
   std::istringstream lines(body);
   for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with(std::string(name) + "{") && line.find(label) != std::string::npos) {
+    if (line.substr(0, line.find_first_of("{ ")) == name && line.find(label) != std::string::npos) {
       found.push_back(std::stod(line.substr(line.rfind(' '))));
     }
   }
