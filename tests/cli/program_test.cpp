@@ -289,6 +289,28 @@ TEST_F(Program, BenchesTheExchange) {
   EXPECT_EQ(cases[1]["ranks"], 4);
 }
 
+TEST_F(Program, BenchTransferAndBenchRouteReportWhatTheyMoved) {
+  const Outcome transfer =
+      run("bench transfer --device cpu --prompt-tokens 100 --layers 40 --repeats 1 --json");
+  ASSERT_EQ(transfer.status, 0) << transfer.err;
+  EXPECT_EQ(nlohmann::json::parse(transfer.out)["bytes"], 112 * 40 * 576 * 2);
+  const Outcome route = run("bench route --requests 3 --streams 20 --stream-tokens 2");
+  EXPECT_EQ(route.status, 0) << route.err;
+  EXPECT_THAT(route.out, HasSubstr("20 streams of 2 tokens"));
+  expect_failure("route --prefill https://localhost", 2, "--prefill");
+}
+
+TEST_F(Program, PlansEachSideByItself) {
+  const auto weights_of = [](const std::string& role) {
+    const Outcome outcome = run("plan " + moe_flags() + " --json --additional-config.afd.role=" + role);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return nlohmann::json::parse(outcome.out)["weights"];
+  };
+  EXPECT_EQ(weights_of("attention")["routed_experts"], 0);
+  EXPECT_GT(weights_of("ffn")["routed_experts"], 0);
+  EXPECT_EQ(weights_of("ffn")["attention"], 0);
+}
+
 TEST_F(Program, BenchesExperts) {
   expect_failure("bench experts --formats fp4", 2, "--formats");
   const Outcome outcome =

@@ -169,6 +169,42 @@ TEST_P(Failover, WithoutASpareTheRestGetAClearError) {
 INSTANTIATE_TEST_SUITE_P(, Failover, testing::Values(SIGKILL, SIGSTOP),
                          [](const auto& test) { return test.param == SIGKILL ? "killed" : "frozen"; });
 
+// The bias makes "a" and "b" common, and the bytes of an "é", so that cuts fall within stops and characters.
+TEST(Resuming, AfterAnyTokenGivesTheVeryEventsThatWouldHaveFollowed) {
+  const ServerProcess server;
+  const Json sampling = R"({"stop": ["abba"], "frequency_penalty": 0.1, "ignore_eos": true,
+                            "logit_bias": {"97": 12, "98": 12, "195": 11, "169": 11}})"_json;
+  const std::pair<const char*, Json> requests[] = {
+      {"/v1/completions", {{"prompt", "q"}, {"echo", true}, {"logprobs", 1}, {"max_tokens", 30}}},
+      {"/v1/chat/completions", {{"messages", {{{"role", "user"}, {"content", "q"}}}}, {"max_tokens", 30}}},
+      {"/generate", {{"text", "q"}, {"sampling_params", sampling}}},
+      {"/generate",
+       {{"text", "q"}, {"sampling_params", sampling}, {"return_logprob", true}, {"logprob_start_len", 0}}},
+  };
+  for (auto [path, body] : requests) {
+    body.update(sampling);
+    body.update({{"stream", true}, {"return_token_ids", true}});
+    const auto events_of = [&] {
+      std::vector<Json> events =
+          server.post(path, body.dump(), "x-request-id: r\r\nx-baleen-seed: 2\r\nx-baleen-created: 1\r\n")
+              .events();
+      for (Json& event : events) {
+        if (event.contains("meta_info")) event["meta_info"].erase("e2e_latency");
+      }
+      return events;
+    };
+    std::vector<Json> rest = events_of();
+    ASSERT_GT(rest.size(), 5) << path;
+    for (Json sent = Json::array(); rest.size() > 1;) {
+      sent.push_back(rest[0].contains("output_ids") ? rest[0]["output_ids"].back()
+                                                    : rest[0]["choices"][0]["token_ids"][0]);
+      rest.erase(rest.begin());
+      body["resume"] = {{{"token_ids", sent}}};
+      ASSERT_EQ(difference(rest, events_of()), "") << path << " after " << sent;
+    }
+  }
+}
+
 TEST(DamagedKv, IsFetchedAgainAndNeverDecodedFrom) {
   Fleet fleet;
   const ServerProcess& prefill = fleet.add("prefill", faulty("damage"));

@@ -6,8 +6,8 @@ target_compile_options(baleen_test_client PRIVATE -O0)
 target_link_libraries(baleen_test_client PUBLIC baleen_core nlohmann_json::nlohmann_json)
 
 baleen_test(server
-  SOURCES answers_test.cpp connections_test.cpp experts_test.cpp json_test.cpp operations_test.cpp
-          requests_test.cpp scripted_service.cpp test_server.cpp
+  SOURCES answers_test.cpp connections_test.cpp experts_test.cpp hand_off_test.cpp json_test.cpp
+          operations_test.cpp requests_test.cpp scripted_service.cpp test_server.cpp
   LINKS baleen_server baleen_test_checkpoints baleen_test_client baleen_test_tokenizer)
 
 baleen_fuzzer(request

@@ -31,6 +31,7 @@ void answer(Job job, const ServedModel& model, const std::vector<TokenId>& scrip
     }
     request.max_tokens = std::min(request.max_tokens, kMostTokens);
     Choice& choice = choices.emplace_back(spec, choices.size(), model.tokenizer);
+    if (choice.ending()) continue;  // before it was resumed
     for (Update& update : ScriptedService::play(request, script, 2)) choice.absorb(std::move(update));
 
     std::string streamed;
@@ -64,7 +65,10 @@ void serve(std::string_view text, const ServedModel& model) {
   const auto script =
       ScriptedService::bytes(text.substr(text.size() - std::min<size_t>(text.size(), kMostTokens)));
   for (const auto read : {read_completion, read_chat_completion, read_generate}) {
-    allowing_refusal([&] { answer(read(body, model, {.id = "id"}), model, script); });
+    allowing_refusal([&] {
+      answer(read(body, model, {.id = "id", .role = text.size() % 2 == 0 ? Role::kPrefill : Role::kDecode}),
+             model, script);
+    });
   }
   for (const auto convert : {tokenize, detokenize})
     allowing_refusal([&] { check_json(convert(body, model)); });
@@ -75,7 +79,8 @@ void serve(std::string_view text, const ServedModel& model) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace baleen;
-  static const TinyModel tiny;
+  static TinyModel tiny;
+  tiny.service.share_prompts();
   ServedModel model = tiny.served;
   if (size % 4 == 0) {
     model.tokenizer = nullptr;

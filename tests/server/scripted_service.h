@@ -32,7 +32,8 @@ class ScriptedService final : public Service {
   void set_stats(ServiceStats stats);
   // Before the server starts. Requests then go to the groups in turn.
   void set_groups(int groups) { info_.groups = groups; }
-  void set_experts(ExpertService* experts) { experts_ = experts; }  // likewise
+  void set_experts(ExpertService* experts) { experts_ = experts; }          // likewise
+  void share_prompts() { info_.takes_offers = info_.takes_claims = true; }  // likewise
   void set_full(bool full);
 
   // Requests are numbered from 0 in order of submission.
