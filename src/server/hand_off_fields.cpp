@@ -135,7 +135,7 @@ HandOffFields::HandOffFields(const Field& root, const ServedModel& model, const 
     check_role(*role_, room, info);
   } else if (keeps || takes) {
     role_ = keeps ? Role::kPrefill : Role::kDecode;
-    check_role(*role_, keeps ? keep : take, info);
+    check_role(*role_, params_, info);
   }
   if (keeps) receipt_ = make_receipt(model, ticket);
 }

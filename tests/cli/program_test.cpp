@@ -308,7 +308,7 @@ TEST_F(Program, PlansEachSideByItself) {
   };
   EXPECT_EQ(weights_of("attention")["routed_experts"], 0);
   EXPECT_GT(weights_of("ffn")["routed_experts"], 0);
-  EXPECT_EQ(weights_of("ffn")["attention"], 0);
+  EXPECT_EQ(weights_of("ffn")["shared_experts"], 0);
 }
 
 TEST_F(Program, BenchesExperts) {

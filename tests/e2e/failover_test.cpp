@@ -193,14 +193,20 @@ TEST(Resuming, AfterAnyTokenGivesTheVeryEventsThatWouldHaveFollowed) {
       }
       return events;
     };
-    std::vector<Json> rest = events_of();
-    ASSERT_GT(rest.size(), 5) << path;
-    for (Json sent = Json::array(); rest.size() > 1;) {
-      sent.push_back(rest[0].contains("output_ids") ? rest[0]["output_ids"].back()
-                                                    : rest[0]["choices"][0]["token_ids"][0]);
-      rest.erase(rest.begin());
-      body["resume"] = {{{"token_ids", sent}}};
-      ASSERT_EQ(difference(rest, events_of()), "") << path << " after " << sent;
+    // Those of /generate each hold the whole answer so far, and some may be skipped.
+    const std::vector<Json> all = events_of();
+    const bool cumulative = all.back().contains("output_ids");
+    Json ids = all.back().value("output_ids", Json::array());
+    for (size_t i = 0; !cumulative && i < all.size(); ++i)
+      ids.push_back(all[i]["choices"][0]["token_ids"][0]);
+    ASSERT_GT(ids.size(), 5) << path;
+    for (ptrdiff_t sent = 1; sent < std::ssize(ids); ++sent) {
+      body["resume"] = {{{"token_ids", std::vector<int>(ids.begin(), ids.begin() + sent)}}};
+      const std::vector<Json> rest = events_of();
+      ASSERT_EQ(cumulative ? difference(all.back(), rest.back())
+                           : difference(std::vector(all.begin() + sent, all.end()), rest),
+                "")
+          << path << " after " << sent;
     }
   }
 }
