@@ -35,6 +35,7 @@ class Connection {
   void watch(std::vector<pollfd>& entries, Instant& until) const;
   // Returns whether anything will wake the thread when loads can move.
   bool arm();
+  bool has_loads() const { return open_ && !broken_since_ && freight_->waiting_since(); }
   // Returns whether anything happened.
   bool progress();
 

@@ -9,9 +9,11 @@ namespace {
 
 // On one host a sender could otherwise write straight into the receiver's memory, and one that was frozen
 // would do so on waking, whatever has been closed since.
-constexpr UcxSetting kReceiverWrites[] = {{"RNDV_SCHEME", "get_zcopy"}};
+constexpr UcxSetting kReceiverWrites[] = {{"PROTO_ENABLE", "y"}, {"PROTOS", "^rndv/put/*"}};
 
 constexpr Seconds kClosingLimit{0.25};
+// In shared memory a turn of UCX takes only a few small fragments.
+constexpr int kMostTurns = 16;
 
 }  // namespace
 
@@ -104,7 +106,9 @@ std::list<Freight::Trip> Freight::finished(std::list<Trip>& trips) {
 }
 
 bool Freight::progress() {
-  const bool moved = ucp_worker_progress(worker_.get()) > 0;
+  int turns = 0;
+  while (turns < kMostTurns && ucp_worker_progress(worker_.get()) > 0) ++turns;
+  const bool moved = turns > 0;
   const std::list<Trip> landed = finished(arrivals_);
   const std::list<Trip> left = finished(departures_);
   for (const Trip& trip : landed) handlers_.landed(peer_, trip.load.label);

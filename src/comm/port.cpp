@@ -105,11 +105,15 @@ class UcxPort final : public Port {
     for (run_errands(); !leaving_; run_errands()) {
       for (Door::Visitor& visitor : harbour_.door.attend()) admit(std::move(visitor));
       bool moved = false;
-      for (auto& [peer, connection] : connections_) moved |= connection.progress();
+      bool loaded = false;
+      for (auto& [peer, connection] : connections_) {
+        moved |= connection.progress();
+        loaded |= connection.has_loads();
+      }
       report_losses();
       if (moved) {
         patience_.renew();
-      } else {
+      } else if (!loaded || !patience_.spin()) {
         sleep();
       }
     }
@@ -150,7 +154,6 @@ class UcxPort final : public Port {
     }
   }
 
-  // It never spins: a load takes far longer than waking does, and the cores have a model to run.
   void sleep() {
     Instant until = Instant::max();
     std::vector<pollfd> entries = {{bell_.get(), POLLIN}};

@@ -53,9 +53,8 @@ struct StepPlan {
 
   const Layout& layout() const { return exchange.layout; }
   bool attends() const { return side == Side::kAttention; }
-  size_t state_bytes() const {
-    return size_of(exchange.dtype) * exchange.hidden;
-  }  // a token's final hidden one
+  // Of a token's final hidden state.
+  size_t state_bytes() const { return size_of(exchange.dtype) * exchange.hidden; }
   bool fp8_activations() const { return activations == DType::kFp8; }
 };
 

@@ -19,8 +19,7 @@ ApiError read_error(std::string_view json, int status) {
               .param = std::string(error["param"].string().value_or("")),
               .code = code.is_string() ? std::string(*code.string()) : ""};
     }
-  } catch (
-      const BadRequest&) {  // NOLINT(bugprone-empty-catch): it is not one of ours, and the status must do
+  } catch (const BadRequest&) {  // NOLINT(bugprone-empty-catch): it is not ours, so the status must do
   }
   return {status, fmt::format("it answered with status {}", status)};
 }

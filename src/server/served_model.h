@@ -47,8 +47,8 @@ struct ServedModel {
   std::vector<TokenId> end_tokens;
   SamplingParams sampling;        // for the fields that a request leaves unset; the seed is not used
   std::optional<int> max_tokens;  // likewise, in place of each route's own default
-  std::optional<uint64_t>
-      seed;  // starts the series of seeds for requests that give none; unset for a random one
+  // Starts the series of seeds for requests that give none; unset for a random one.
+  std::optional<uint64_t> seed;
 
   // For those who ask.
   Layout layout;

@@ -51,9 +51,11 @@ void Fetcher::ask() {
       const int index = find_slot(std::nullopt, 0);
       if (index == kSlots) return;
       const Parcel& parcel = job.parcels[job.asked++];
-      fill_slot(index, {job.peer, ++tickets_, job.id, parcel,
-                        store_.format().bytes_of(parcel, job.haul.source.slices)});
-      station_.tell(job.peer, Word::kAsk, tickets_, job.haul.source.lease, parcel);
+      const Source& source = job.haul.source;
+      const Station::Load load{{memory_of(index), store_.format().bytes_of(parcel, source.slices)},
+                               station_.seal_of(source.lease, parcel)};
+      fill_slot(index, {job.peer, ++tickets_, job.id, parcel, load});
+      station_.tell(job.peer, Word::kAsk, tickets_, source.lease, parcel);
       watch(job.peer);
     }
   }
@@ -85,26 +87,25 @@ void Fetcher::fill_slot(int index, const Slot& slot) {
   slots_[index] = slot;
 }
 
-std::span<std::byte> Fetcher::place(Peer peer, Port::Label label, size_t /*bytes*/) {
+Station::Load Fetcher::place(Peer peer, uint64_t ticket) {
   const std::lock_guard lock(mutex_);
-  const int index = find_slot(peer, label.ticket);
-  return index == kSlots ? std::span<std::byte>() : std::span(memory_of(index), slots_[index].bytes);
+  const int index = find_slot(peer, ticket);
+  return index == kSlots ? Station::Load() : slots_[index].load;
 }
 
-void Fetcher::land(Peer peer, Port::Label label) {
-  const int index = find_slot(peer, label.ticket);
+void Fetcher::land(Peer peer, uint64_t ticket, bool whole) {
+  const int index = find_slot(peer, ticket);
   if (index == kSlots) return;
   ++connections_.at(peer).answers;
   const Slot slot = slots_[index];
   if (const auto job = std::ranges::find(jobs_, slot.id, &Job::id); job != jobs_.end()) {
     const Haul& haul = job->haul;
-    if (station_.checksum_of(haul.source.lease, slot.parcel, {memory_of(index), slot.bytes}) !=
-        label.checksum) {
+    if (!whole) {
       finish(slot.id, fmt::format("a parcel of layer {} was damaged on its way", slot.parcel.layers.first));
     } else {
       store_.unpack(haul.group, slot.parcel, haul.pages, haul.source.slices, memory_of(index),
                     memory_of(kSlots));
-      job->bytes += static_cast<int64_t>(slot.bytes);
+      job->bytes += std::ssize(slot.load.bytes);
       if (++job->landed == job->parcels.size()) finish(slot.id, {});
     }
   }

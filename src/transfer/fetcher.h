@@ -59,7 +59,7 @@ class Fetcher {
     uint64_t ticket = 0;
     RequestId id{};
     Parcel parcel;
-    size_t bytes = 0;
+    Station::Load load;
   };
 
   struct Connection {
@@ -71,8 +71,8 @@ class Fetcher {
   Peer connect(const Port::Card& card);
   void ask();
   void watch(Peer peer);
-  std::span<std::byte> place(Peer peer, Port::Label label, size_t bytes);
-  void land(Peer peer, Port::Label label);
+  Station::Load place(Peer peer, uint64_t ticket);
+  void land(Peer peer, uint64_t ticket, bool whole);
   void hear(Peer peer, Word word, ByteReader& message);
   void lose(Peer peer, const std::string& why);
   int find_slot(std::optional<Peer> peer, uint64_t ticket) const;
@@ -88,7 +88,7 @@ class Fetcher {
   std::map<Peer, Connection> connections_;
   std::list<Job> jobs_;
   uint64_t tickets_ = 0;
-  std::mutex mutex_;  // held to change a slot, and to read one on the port's thread
+  std::mutex mutex_;  // held to change a slot, and to read one on another thread
   std::array<Slot, kSlots> slots_;
 
   Station station_;

@@ -175,15 +175,12 @@ void Giver::ship(const Ask& ask, int slot) {
 
   const std::span load = memory_.subspan(slot * slot_bytes, bytes);
   store_.pack(goods.group, ask.parcel, goods.pages, load.data());
-  const Port::Label label{ask.ticket, station_.checksum_of(ask.lease, ask.parcel, load)};
-  if (inspector_) inspector_(load);
   slots_[slot] = ask.peer;
-  station_.port().ship(ask.peer, label, load, [this, slot] {
-    station_.post([this, slot] {
-      slots_[slot].reset();
-      serve_next();
-    });
-  });
+  station_.ship(ask.peer, ask.ticket, {load, station_.seal_of(ask.lease, ask.parcel)}, inspector_,
+                [this, slot] {
+                  slots_[slot].reset();
+                  serve_next();
+                });
 }
 
 }  // namespace baleen::transfer

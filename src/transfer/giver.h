@@ -19,8 +19,6 @@ class Giver {
   enum class Ending : uint8_t { kTaken, kExpired, kFailed };
   // Called once for each announcement. Its pages are not read after that.
   using Ended = std::function<void(Ending, const std::string& why)>;
-  // For tests: may change, or hold up, each load once it has its checksum.
-  using Inspector = std::function<void(std::span<std::byte>)>;
 
   struct Goods {
     int group = 0;
@@ -80,8 +78,8 @@ class Giver {
   uint64_t next_serial_;
   std::optional<std::string> closed_;  // why
   Offers offers_;
-  std::multimap<HandOffKey, Claimer>
-      early_claims_;  // whose requests have yet to come, or are on another node
+  // Whose requests have yet to come, or are on another node.
+  std::multimap<HandOffKey, Claimer> early_claims_;
   // Why leases that nobody took have ended lately, so that a late claim need not wait to learn it.
   std::map<HandOffKey, std::pair<uint64_t, std::string>> ended_;
   std::deque<Ask> asks_;

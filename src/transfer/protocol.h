@@ -21,8 +21,8 @@ namespace baleen::transfer {
 enum class Word : uint8_t { kHello, kRoster, kClaim, kKnown, kReady, kGone, kAsk, kRefused, kRelease };
 
 // Each side stages this many parcels, and lets no peer tie up more than its share by freezing.
-inline constexpr int kSlots = 8;
-inline constexpr int kSlotsPerPeer = 4;
+inline constexpr int kSlots = 16;
+inline constexpr int kSlotsPerPeer = 8;
 
 struct Lease {
   HandOffKey key;

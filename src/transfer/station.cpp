@@ -6,8 +6,9 @@ namespace baleen::transfer {
 
 Station::Station(const Site& site, Handlers handlers)
     : handlers_(std::move(handlers)),
-      failed_(site.failed),
       fingerprint_(checksum(ByteWriter().write(site.port.terms).bytes())),
+      worker_(site.failed),
+      checker_(site.failed),
       port_(open_port(
           site.port,
           {.hear =
@@ -15,50 +16,25 @@ Station::Station(const Site& site, Handlers handlers)
                  post([this, peer, copy = std::vector(sealed.begin(), sealed.end())] { hear(peer, copy); });
                },
            .place =
-               [this](Peer peer, Port::Label label, size_t bytes) {
-                 return handlers_.place ? handlers_.place(peer, label, bytes) : std::span<std::byte>();
+               [this](Peer peer, Port::Label label, size_t /*bytes*/) {
+                 return handlers_.place ? handlers_.place(peer, label.ticket).bytes : std::span<std::byte>();
                },
            .landed = [this](Peer peer,
-                            Port::Label label) { post([=, this] { handlers_.landed(peer, label); }); },
-           .lost = [this](Peer peer,
-                          const std::string& why) { post([=, this] { handlers_.lost(peer, why); }); }})) {}
+                            Port::Label label) { checker_.post([=, this] { check(peer, label); }); },
+           // After any load of the peer's that is being checked.
+           .lost =
+               [this](Peer peer, const std::string& why) {
+                 checker_.post([=, this] { post([=, this] { handlers_.lost(peer, why); }); });
+               }})) {}
 
 Station::~Station() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  posted_.notify_one();
-  if (thread_.joinable()) thread_.join();
+  worker_.stop();
+  checker_.stop();
 }
 
-void Station::start() { thread_ = std::thread(&Station::run, this); }
-
-void Station::post(Task task, Seconds delay) {
-  {
-    const std::lock_guard lock(mutex_);
-    tasks_.emplace(Clock::now() + std::chrono::duration_cast<Clock::duration>(delay), std::move(task));
-  }
-  posted_.notify_one();
-}
-
-void Station::run() {
-  for (std::unique_lock lock(mutex_); !stopping_;) {
-    if (tasks_.empty()) {
-      posted_.wait(lock);
-    } else if (const Clock::time_point due = tasks_.begin()->first; due > Clock::now()) {
-      posted_.wait_until(lock, due);
-    } else {
-      const Task task = std::move(tasks_.extract(tasks_.begin()).mapped());
-      lock.unlock();
-      try {
-        task();
-      } catch (const std::exception& error) {
-        return failed_(fmt::format("handing KV over failed: {}", error.what()));
-      }
-      lock.lock();
-    }
-  }
+void Station::start() {
+  worker_.start();
+  checker_.start();
 }
 
 void Station::tell(Peer peer, ByteWriter&& message) const {
@@ -79,8 +55,24 @@ void Station::hear(Peer peer, Port::Bytes sealed) {
   }
 }
 
-uint64_t Station::checksum_of(const Lease& lease, const Parcel& parcel, Port::Bytes load) const {
-  return checksum(load, checksum(ByteWriter().write(lease, parcel).bytes(), fingerprint_));
+uint64_t Station::seal_of(const Lease& lease, const Parcel& parcel) const {
+  return checksum(ByteWriter().write(lease, parcel).bytes(), fingerprint_);
+}
+
+void Station::ship(Peer peer, uint64_t ticket, const Load& load, const Inspector& inspector, Task done) {
+  checker_.post([=, this, done = std::move(done)] {
+    const Port::Label label{ticket, checksum(load.bytes, load.seal)};
+    if (inspector) inspector(load.bytes);
+    port_->ship(peer, label, load.bytes, [this, done] { post(done); });
+  });
+}
+
+void Station::check(Peer peer, Port::Label label) {
+  if (!handlers_.place) return;
+  const Load load = handlers_.place(peer, label.ticket);
+  post([=, this, whole = checksum(load.bytes, load.seal) == label.checksum] {
+    handlers_.landed(peer, label.ticket, whole);
+  });
 }
 
 }  // namespace baleen::transfer
