@@ -1,6 +1,8 @@
 #include "transfer/checksum.h"
 
 #define XXH_INLINE_ALL
+// What a device has just written is in no cache.
+#define XXH_PREFETCH_DIST 8192
 #include <xxhash.h>
 
 namespace baleen::transfer {
