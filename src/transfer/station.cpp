@@ -60,7 +60,7 @@ uint64_t Station::seal_of(const Lease& lease, const Parcel& parcel) const {
 }
 
 void Station::ship(Peer peer, uint64_t ticket, const Load& load, const Inspector& inspector, Task done) {
-  checker_.post([=, this, done = std::move(done)] {
+  checker_.post([=, this, &inspector, done = std::move(done)] {
     const Port::Label label{ticket, checksum(load.bytes, load.seal)};
     if (inspector) inspector(load.bytes);
     port_->ship(peer, label, load.bytes, [this, done] { post(done); });

@@ -53,7 +53,7 @@ class Station {
 
   // With it, a load that is of another lease, or another part of it, has another checksum.
   uint64_t seal_of(const Lease& lease, const Parcel& parcel) const;
-  // `done` is posted when the memory is free again.
+  // `done` is posted when the memory is free again. The inspector must outlive this.
   void ship(Peer peer, uint64_t ticket, const Load& load, const Inspector& inspector, Task done);
 
  private:
