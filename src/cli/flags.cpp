@@ -95,36 +95,6 @@ FlagGroup server_flags() {
           }};
 }
 
-FlagGroup text_flags() {
-  constexpr std::string_view kNoParsers = "tool calls and reasoning are not parsed out of answers";
-  return {
-      "Text",
-      {
-          {"--tokenizer --tokenizer-path", "NAME", "Take the tokenizer from this folder or hub name",
-           [](auto& a, auto& s) { s.text.tokenizer = a.text(); }},
-          {"--tokenizer-mode", "MODE", "auto, which reads tokenizer.json",
-           [](auto& a, auto&) {
-             if (!a.is({"auto", "hf"})) a.refuse("prompts are made by tokenizer.json and a Jinja template");
-           }},
-          {"--chat-template", "FILE", "A Jinja file, or the template itself, in place of the model's",
-           [](auto& a, auto& s) { s.text.prompt.chat_template = a.text(); }},
-          {"--default-chat-template-kwargs", "JSON", "Template variables, which a request may override",
-           [](auto& a, auto& s) { s.text.prompt.default_arguments = a.text(); }},
-          {"--generation-config --sampling-defaults", "SOURCE",
-           "Sampling defaults: auto or model (default) for generation_config.json's, vllm or openai for none",
-           [](auto& a, auto& s) {
-             s.text.model_sampling = a.choice({"auto", "model", "vllm", "openai"}) < 2;
-           }},
-          {"--override-generation-config", "JSON",
-           "Sampling defaults of your own, such as {\"temperature\": 0.6}",
-           [](auto& a, auto& s) { s.text.generation_overrides = a.text(); }},
-          refused("--enable-auto-tool-choice", "", kNoParsers),
-          refused("--tool-call-parser", "NAME", kNoParsers),
-          refused("--reasoning-parser", "NAME", kNoParsers),
-      },
-      true};
-}
-
 FlagGroup chat_flags() {
   return {"Chat",
           {

@@ -76,7 +76,9 @@ void read_text(const std::filesystem::path& folder, const TextOptions& text, Mod
   require(tokenizer.size() <= model.config.vocabulary,
           "the tokenizer in {} has {} tokens and the model only {}, so they do not belong together",
           folder.string(), tokenizer.size(), model.config.vocabulary);
-  model.prompt_encoder = make_prompt_encoder(tokenizer, text.prompt);
+  PromptOptions prompt = text.prompt;
+  prompt.folder = folder;
+  model.prompt_encoder = make_prompt_encoder(tokenizer, prompt);
   // config.json may name only the base model's end token, and not the one that ends a turn.
   const auto eos = tokenizer.find(tokenizer.config().eos_token);
   if (eos && std::ranges::count(model.config.end_tokens, *eos) == 0) model.config.end_tokens.push_back(*eos);

@@ -116,7 +116,10 @@ Terms text_terms(const ModelFiles& model, const TextOptions& text) {
     sum = mix64(sum ^ std::hash<std::string_view>()(tokenizer.bytes(token))) +
           (tokenizer.is_special(token) ? 1 : 0);
   terms.add("the vocabulary", sum);
-  terms.add("--chat-template", model.prompt_encoder->chat_template());
+  terms.add("--chat-template", model.prompt_encoder->source());
+  const ReplySyntax& reply = model.prompt_encoder->habits().reply;
+  terms.add("--tool-call-parser", static_cast<int>(reply.calls));
+  terms.add("--reasoning-parser", reply.reasons);
   terms.add("--default-chat-template-kwargs", text.prompt.default_arguments);
   return terms;
 }

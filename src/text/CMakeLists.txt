@@ -7,7 +7,8 @@ baleen_library(text FUZZED
   SOURCES
     chat_values.cpp detokenizer.cpp marked_text.cpp prompt_encoder.cpp stop_matcher.cpp text_file.cpp
     tokenizer.cpp tokenizer_config.cpp utf8.cpp
-    bpe/added_tokens.cpp bpe/alphabet.cpp bpe/merger.cpp bpe/nfc.cpp bpe/spec.cpp bpe/splitter.cpp
+    deepseek_encoder.cpp python_strings.cpp tool_history.cpp reply/calls.cpp reply/parser.cpp reply/syntax.cpp
+    bpe/added_tokens.cpp bpe/alphabet.cpp bpe/merger.cpp bpe/nfc.cpp bpe/spec.cpp bpe/splitter.cpp bpe/tiktoken.cpp
     jinja/access.cpp jinja/builtins.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/lexer.cpp
     jinja/methods.cpp jinja/operators.cpp jinja/printing.cpp jinja/render.cpp jinja/strings.cpp
     jinja/syntax.cpp jinja/value.cpp

@@ -1,5 +1,6 @@
 #include "text/tokenizer.h"
 
+#include <algorithm>
 #include <map>
 
 #include "core/error.h"
@@ -118,6 +119,18 @@ struct Tokenizer::Tables {
 
 Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
   const auto path = folder / "tokenizer.json";
+  if (const auto ranks = folder / "tiktoken.model"; !exists(path) && exists(ranks)) {
+    TokenizerConfig config = load_tokenizer_config(folder);
+    const std::string text = read_text_file(ranks, kMaxFileBytes);
+    try {
+      require(std::ranges::count(config.added_tokens, "<|im_middle|>", &bpe::AddedToken::content) > 0,
+              "only Kimi's can be read, and tokenizer_config.json does not list its markers");
+      const bpe::Spec spec = bpe::parse_tiktoken(text, config.added_tokens);
+      return Tokenizer(std::make_shared<const Tables>(spec, std::move(config)));
+    } catch (const Error& error) {
+      fail("{}: {}", ranks.string(), error.what());
+    }
+  }
   require(exists(path),
           "{} has no tokenizer.json; name a folder that has one with --tokenizer, or serve token ids with "
           "--skip-tokenizer-init",

@@ -14,7 +14,7 @@
 
 namespace baleen {
 
-// Byte-level BPE, as described by a tokenizer.json. It is immutable and safe to use from any thread, and
+// Byte-level BPE, from a tokenizer.json or Kimi's tiktoken.model. It is immutable and safe to use from any thread, and
 // copies are cheap: they share the tables.
 class Tokenizer {
  public:
@@ -47,6 +47,8 @@ class Tokenizer {
 
  private:
   struct Tables;
+  explicit Tokenizer(std::shared_ptr<const Tables> tables) : tables_(std::move(tables)) {}
+
   std::shared_ptr<const Tables> tables_;
 };
 

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "text/bpe/spec.h"
+
 namespace baleen {
 
 // What tokenizer_config.json and the files beside it add to tokenizer.json. Strings are empty where the model
@@ -17,6 +19,8 @@ struct TokenizerConfig {
   bool add_bos_token = false;
   bool add_eos_token = false;
   std::string chat_template;
+
+  std::vector<bpe::AddedToken> added_tokens;  // read only where there is no tokenizer.json
 };
 
 // `origin` names the file in errors.

@@ -48,7 +48,8 @@ Merger::Merger(const Spec& spec) : ignore_merges_(spec.ignore_merges) {
   merges_.reserve(spec.merges.size());
   int32_t rank = 0;
   for (const auto& [left, right] : spec.merges) {
-    const Merge merge{.rank = rank++, .result = id_of(left + right)};
+    const TokenId result = id_of(left + right);
+    const Merge merge{.rank = spec.ranked_by_result ? result : rank++, .result = result};
     if (special.contains(merge.result)) continue;
     markers.erase(merge.result);
     merges_[pair_key(id_of(left), id_of(right))] = merge;

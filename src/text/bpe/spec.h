@@ -41,6 +41,7 @@ struct Spec {
   std::vector<std::pair<std::string, TokenId>> vocabulary;
   std::vector<std::pair<std::string, std::string>> merges;
   bool ignore_merges = false;     // a piece that is a token already is not built up from its bytes
+  bool ranked_by_result = false;  // a merge comes before another if it makes a lower id
   bool replaces_unknown = false;  // names a stand-in for bytes that have no token
 
   std::vector<TokenId> prefix;
@@ -49,5 +50,8 @@ struct Spec {
 
 // Throws Error for a damaged file, and for any stage or setting that Spec cannot express, by name.
 Spec parse_spec(std::string_view json);
+
+// Kimi's tiktoken.model, which holds neither its markers nor how its text is split. Throws Error.
+Spec parse_tiktoken(std::string_view text, std::vector<AddedToken> added_tokens);
 
 }  // namespace baleen::bpe
