@@ -45,6 +45,20 @@ install_environment() (
   cp "$file" "$prefix/.pins"
 )
 
+python_env=$BALEEN_ENV-python
+use_python() { install_environment "$BALEEN_ROOT/environment-python.yml" "$python_env"; }
+
+# XGrammar's C++ core is packaged only as source.
+export XGRAMMAR_SOURCE=${XGRAMMAR_SOURCE:-$BALEEN_ENV-xgrammar-0.2.8}
+fetch_xgrammar() (
+  exec 9>"$BALEEN_ENV-xgrammar.lock"
+  flock 9
+  [[ ! -d $XGRAMMAR_SOURCE ]] || return 0
+  use_python
+  "$python_env/bin/python" "$BALEEN_ROOT/scripts/fetch_source.py" xgrammar 0.2.8 \
+    8305646fd2b319d6c3003f51a1665e54cbbe9cba1fb636bc41d0b46434ccbb80 "$XGRAMMAR_SOURCE"
+)
+
 # nvidia-smi's status is ignored, because one faulty card among good ones makes it fail.
 has_gpu() { grep -q '^GPU ' <<<"$(nvidia-smi --list-gpus 2>/dev/null)"; }
 
@@ -89,6 +103,7 @@ build() (
 )
 
 install_environment "$BALEEN_ROOT/environment.yml" "$BALEEN_ENV"
+fetch_xgrammar
 export PATH=$BALEEN_ENV/bin:$PATH
 export CXX=$BALEEN_ENV/bin/x86_64-conda-linux-gnu-g++
 export CMAKE_PREFIX_PATH=$BALEEN_ENV

@@ -45,7 +45,8 @@ def project_inputs(build: Path) -> dict[Path, list[Path]]:
 def units_of(build: Path) -> list[Unit]:
     inputs = project_inputs(build)
     entries = json.loads((build / "compile_commands.json").read_text())
-    return [Unit(Path(e["file"]), e["command"], inputs[build / e["output"]]) for e in entries]
+    own = [e for e in entries if "/xgrammar.dir/" not in e["output"]]
+    return [Unit(Path(e["file"]), e["command"], inputs[build / e["output"]]) for e in own]
 
 
 def clang_options(unit: Unit, build: Path) -> list[str]:

@@ -31,7 +31,7 @@ void run_chat(Settings settings, const Log& /*log*/) {
   // A log writes in the background. This one is closed, and so written out, before the first prompt.
   std::optional<Log> log(settings.log);
   PreparedModel prepared = prepare_model(settings.model, settings.text, *log);
-  require(!prepared.prompt_encoder->chat_template().empty(),
+  require(!prepared.prompt_encoder->source().empty(),
           "{} has no chat template; give one with --chat-template", prepared.name);
   with_engine(prepared, *log, [&](Engine& engine) {
     log.reset();

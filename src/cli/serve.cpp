@@ -10,7 +10,7 @@ namespace {
 
 // It names no model and no key, so it needs no quoting and gives nothing away.
 std::string request_to_try(const Server& server, const ServedModel& model, bool needs_key) {
-  const bool chats = model.prompt_encoder != nullptr && !model.prompt_encoder->chat_template().empty();
+  const bool chats = model.prompt_encoder != nullptr && !model.prompt_encoder->source().empty();
   const std::string_view input = chats ? R"("messages": [{"role": "user", "content": "What do whales eat?"}])"
                                  : model.tokenizer != nullptr ? R"("prompt": "Whales eat")"
                                                               : R"("prompt": [1, 2, 3])";

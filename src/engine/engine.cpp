@@ -99,6 +99,10 @@ class NodeEngine final : public Engine {
     return crew_.front_end.submit(std::move(submissions));
   }
   void cancel(RequestId id) override { crew_.front_end.cancel(id); }
+  void allow(RequestId id, TokenMask mask) override {
+    check_mask(mask, info_.vocabulary);
+    crew_.front_end.allow(id, std::move(mask));
+  }
   void flush_prefix_cache() override { crew_.front_end.flush_prefix_cache(); }
   ExpertService* experts() override { return crew_.steward.get(); }
 

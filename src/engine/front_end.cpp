@@ -73,6 +73,14 @@ void FrontEnd::cancel(RequestId id) {
     switchboard_.send_mail(found->second.group, {.cancellations = {id}});
 }
 
+void FrontEnd::allow(RequestId id, TokenMask mask) {
+  Mail mail;
+  mail.masks.push_back({id, std::move(mask)});
+  const std::lock_guard lock(mutex_);
+  if (const auto found = callers_.find(id); found != callers_.end())
+    switchboard_.send_mail(found->second.group, std::move(mail));
+}
+
 void FrontEnd::flush_prefix_cache() {
   const std::lock_guard lock(mutex_);
   for (int group = 0; group < std::ssize(groups_); ++group) switchboard_.send_mail(group, {.flush = true});

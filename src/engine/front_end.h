@@ -19,6 +19,7 @@ class FrontEnd {
   // ones, and to the first of equals, so that a quiet server keeps meeting one prefix cache.
   std::vector<RequestId> submit(std::vector<Submission> submissions);
   void cancel(RequestId id);
+  void allow(RequestId id, TokenMask mask);
   void flush_prefix_cache();
   ServiceStats stats() const;
 

@@ -55,6 +55,7 @@ void Leader::read_mail() {
     desk_.open(sequence);
   }
   for (HandOffEvent& event : mail.hand_offs) desk_.hear(event);
+  for (auto& [id, words] : mail.masks) scheduler_.allow(id, std::move(words));
   for (const RequestId id : mail.cancellations) scheduler_.cancel(id, news_);
   arrivals_ += std::ssize(mail.arrivals);
   changed_ |= !mail.arrivals.empty() || !mail.hand_offs.empty();

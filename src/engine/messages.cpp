@@ -21,9 +21,9 @@ auto fields_of(Is<KvClaim> auto& value) {
 }
 auto fields_of(Is<Request> auto& value) {
   auto& [prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority, forced,
-         offer, claim] = value;
+         offer, claim, mask] = value;
   return std::tie(prompt, sampling, max_tokens, min_tokens, stop_tokens, logprobs, prompt_logprobs, priority,
-                  forced, offer, claim);
+                  forced, offer, claim, mask);
 }
 auto fields_of(Is<Arrival> auto& value) {
   auto& [id, request] = value;
@@ -41,9 +41,14 @@ auto fields_of(Is<HandOffEvent> auto& value) {
   auto& [kind, id, failure, manifest, bytes] = value;
   return std::tie(kind, id, failure, manifest, bytes);
 }
+auto fields_of(Is<NextMask> auto& value) {
+  auto& [id, words] = value;
+  return std::tie(id, words);
+}
 auto fields_of(Is<Mail> auto& value) {
-  auto& [arrivals, cancellations, flush, stop, controls, round, directives, moving, hand_offs] = value;
-  return std::tie(arrivals, cancellations, flush, stop, controls, round, directives, moving, hand_offs);
+  auto& [arrivals, cancellations, flush, stop, controls, round, directives, moving, hand_offs, masks] = value;
+  return std::tie(arrivals, cancellations, flush, stop, controls, round, directives, moving, hand_offs,
+                  masks);
 }
 auto fields_of(Is<LaneInput> auto& value) {
   auto& [tokens, positions, first_pages, requests, generated_rows, segments, samples, sources, given, kept] =
@@ -56,9 +61,9 @@ auto fields_of(Is<History> auto& value) {
   return std::tie(seat, prompt_length, tokens);
 }
 auto fields_of(Is<StepInput> auto& value) {
-  auto& [lanes, pages, biases, histories] = value;
+  auto& [lanes, pages, biases, masks, histories] = value;
   auto& [first_lane, second_lane] = lanes;
-  return std::tie(first_lane, second_lane, pages, biases, histories);
+  return std::tie(first_lane, second_lane, pages, biases, masks, histories);
 }
 auto fields_of(Is<Order> auto& value) {
   auto& [agreement, input] = value;
@@ -134,6 +139,7 @@ void Mail::append(Mail&& later) {
   std::ranges::copy(later.directives, std::back_inserter(directives));
   if (later.moving) moving = later.moving;
   std::ranges::move(later.hand_offs, std::back_inserter(hand_offs));
+  std::ranges::move(later.masks, std::back_inserter(masks));
 }
 
 void encode(ByteWriter& out, const Mail& mail) { put(out, mail); }

@@ -30,6 +30,11 @@ struct HandOffEvent {
   int64_t bytes = 0;            // with kFetched, which each of the group's nodes sends
 };
 
+struct NextMask {
+  RequestId id{};
+  TokenMask words;
+};
+
 // To a leader.
 struct Mail {
   std::vector<Arrival> arrivals;
@@ -42,6 +47,7 @@ struct Mail {
   std::vector<Directive> directives;
   std::optional<bool> moving;
   std::vector<HandOffEvent> hand_offs;
+  std::vector<NextMask> masks;
 
   void append(Mail&& later);
 };

@@ -120,6 +120,8 @@ void fill_lane(std::span<const Piece> pieces, LaneInput& lane, StepInput& input)
     lane.given_states.insert(lane.given_states.end(), state.begin(), state.end());
     lane.sample_sources.push_back(state.empty() ? last_row : ~given++);
     lane.samples.push_back(make_draw(sequence, work->first_position + work->rows(), input.biases));
+    if (!work->mask.empty()) lane.samples.back().first_mask_word = static_cast<int32_t>(input.masks.size());
+    input.masks.insert(input.masks.end(), work->mask.begin(), work->mask.end());
     if (work->first_draw && lane.samples.back().penalized())
       input.histories.push_back({*sequence.seat, sequence.prompt_length(), sequence.tokens});
   }

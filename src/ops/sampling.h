@@ -3,14 +3,13 @@
 // Turning a row of logits into a token. With x = logits * logit_scale:
 //
 //  1. Log-probabilities and ranks describe x itself, before any of what follows.
-//  2. Biases are added. Then, for a row with penalties: where the token has occurred in the prompt or the
-//  output, x is
-//     divided by `repetition_penalty` if positive and multiplied if not; and x -= frequency_penalty * n +
-//     presence_penalty * (n > 0), where n counts it in the output.
+//  2. Biases are added, and a token that the row's mask lacks gets -infinity. Then, for a row with penalties:
+//     where the token has occurred in the prompt or the output, x is divided by `repetition_penalty` if
+//     positive and multiplied if not; and x -= frequency_penalty * n + presence_penalty * (n > 0), where n
+//     counts it in the output.
 //  3. At temperature zero the best token wins. Otherwise p = exp((x - max x) / temperature), and in turn:
-//  tokens with
-//     p < min_p go; the best `top_k` stay; the fewest best tokens that hold `top_p` of the remaining mass
-//     stay.
+//     tokens with p < min_p go; the best `top_k` stay; the fewest best tokens that hold `top_p` of the
+//     remaining mass stay.
 //  4. The winner has the largest (x - max x) / temperature + gumbel(u), u = sampling_uniform(key, token) and
 //     gumbel(u) = -log(-log1p(-u)). So a draw depends on the seed, the position and the row's own logits
 //     only.
@@ -65,6 +64,13 @@ struct SampleRow {
   float presence_penalty = 0.0F;
   int32_t first_bias = 0;  // a run of SampleArgs::biases with distinct tokens, which never bans them all
   int32_t bias_count = 0;
+  int32_t first_mask_word = -1;  // in SampleArgs::masks, or -1. It and the biases leave some token
+
+  constexpr bool masked() const { return first_mask_word >= 0; }
+  constexpr bool adjusted() const { return bias_count > 0 || masked() || penalized(); }
+  constexpr bool allows(const uint32_t* masks, TokenId token) const {
+    return !masked() || (masks[first_mask_word + token / 32] >> (token % 32) & 1) != 0;
+  }
 
   constexpr bool penalized() const {
     return repetition_penalty != 1.0F || frequency_penalty != 0.0F || presence_penalty != 0.0F;
@@ -89,6 +95,7 @@ struct SampleArgs {
   float logit_scale = 1.0F;
   const SampleRow* rows = nullptr;
   const TokenBias* biases = nullptr;
+  const uint32_t* masks = nullptr;
   uint32_t* penalty_counts = nullptr;  // [seats, vocabulary]; touched only for rows with penalties
   TokenId* latest_tokens = nullptr;    // [seats]
   SampleOutcome* outcomes = nullptr;   // out [rows]

@@ -31,6 +31,9 @@ struct SamplingParams {
   uint64_t seed = 0;  // always set: the caller draws one for a client that gave none
 };
 
+// Bit t % 32 of word t / 32 allows token t.
+using TokenMask = std::vector<uint32_t>;
+
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams sampling;
@@ -46,6 +49,9 @@ struct Request {
   std::vector<TokenId> forced;
   std::optional<KvOffer> offer;
   std::optional<KvClaim> claim;
+
+  // If this is not empty, it limits the first draw, and each later one waits for Service::allow.
+  TokenMask mask;
 };
 
 struct TokenLogprob {

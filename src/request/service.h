@@ -89,6 +89,10 @@ class Service {
   // Frees the request's pages. Updates already under way may still arrive before the last. A request that has
   // finished is ignored.
   virtual void cancel(RequestId id) = 0;
+  // Limits the next draw of a request that began with a mask. Call it once for each of its tokens but the
+  // last.
+  virtual void allow(RequestId id, TokenMask mask) = 0;
+
   // Requests submitted after this reuse nothing that was computed before it.
   virtual void flush_prefix_cache() = 0;
   // Null unless experts' load is counted, for the recorder or for rebalancing.
@@ -98,5 +102,8 @@ class Service {
 // Throws BadRequest, naming the field as the OpenAI API does, if a value is out of range or the request does
 // not fit the context.
 void validate(const Request& request, const ServiceInfo& info);
+
+// Throws Error unless it has the vocabulary's size and allows some token.
+void check_mask(const TokenMask& mask, int vocabulary);
 
 }  // namespace baleen

@@ -84,7 +84,19 @@ void check_hand_off(const Request& request, const ServiceInfo& info) {
 
 }  // namespace
 
+void check_mask(const TokenMask& mask, int vocabulary) {
+  const int words = (vocabulary + 31) / 32;
+  require(std::ssize(mask) == words, "a mask has {} words, not {}", mask.size(), words);
+  require(std::count(mask.begin(), mask.end() - 1, 0) < words - 1 ||
+              mask.back() << (32 * words - vocabulary) != 0,
+          "a mask allows no token");
+}
+
 void validate(const Request& request, const ServiceInfo& info) {
+  if (!request.mask.empty()) {
+    check_mask(request.mask, info.vocabulary);
+    if (request.min_tokens > 0) reject("min_tokens", "min_tokens cannot be combined with a mask");
+  }
   check_lengths(request, info.max_model_len);
   check_forced(request, info.vocabulary);
   check_hand_off(request, info);

@@ -26,6 +26,9 @@ size_t step_bytes(const StepPlan& plan) {
   return StepBuffer(nullptr, lane_capacities(plan)).bytes_before_pages;
 }
 size_t bias_capacity(const StepPlan& plan) { return Runner::kBiasesPerDraw * plan.max_running; }
+size_t mask_capacity(const StepPlan& plan) {
+  return static_cast<size_t>(ceil_div(plan.exchange.vocabulary, 32)) * plan.max_running;
+}
 
 std::vector<Activations> make_activations(Arena& arena, const Sizing& sizing, const Share& share,
                                           const StepPlan& plan) {
@@ -48,6 +51,7 @@ Runner::Workspace::Workspace(Arena& arena, const Sizing& sizing, const Share& sh
       logits(arena.matrix(DType::kF32, plan.logit_rows, share.config().vocabulary)),
       sample_scratch(arena.bytes(sizing.sample_scratch_bytes(share.config().vocabulary, plan.logit_rows))),
       biases(arena.take<TokenBias>(bias_capacity(plan))),
+      masks(arena.take<uint32_t>(mask_capacity(plan))),
       penalty_counts(arena.take<uint32_t>(static_cast<size_t>(plan.max_running) * share.config().vocabulary)),
       latest_tokens(arena.take<TokenId>(plan.max_running)),
       outcomes(arena.take<SampleOutcome>(plan.limits.rows)),
@@ -59,7 +63,9 @@ Runner::HostMemory::HostMemory(Arena& arena, const ModelConfig& config, const St
   const size_t states = plan.state_bytes() * plan.max_running;
   for (Staging& each : staging) {
     each = {arena.take<std::byte>(step_bytes(plan) + page_table_bytes),
-            arena.take<TokenBias>(bias_capacity(plan)), arena.take<SampleOutcome>(plan.limits.rows),
+            arena.take<TokenBias>(bias_capacity(plan)),
+            arena.take<uint32_t>(mask_capacity(plan)),
+            arena.take<SampleOutcome>(plan.limits.rows),
             arena.take<std::byte>(plan.hand_off.takes ? states : 0),
             arena.take<std::byte>(plan.hand_off.gives ? states : 0)};
   }
@@ -176,9 +182,12 @@ void Runner::upload(const Staging& staging, const StepShape& shape, const StepIn
   const size_t bytes = step.fill(input);
   give_states(staging, step, input);
   if (bytes > 0) stream_->upload(workspace_->step, staging.step, bytes);
-  if (input.biases.empty()) return;
-  std::ranges::copy(input.biases, staging.biases);
-  stream_->upload(workspace_->biases, staging.biases, input.biases.size() * sizeof(TokenBias));
+  const auto send = [&](const auto& values, auto* host, auto* device) {
+    std::ranges::copy(values, host);
+    if (!values.empty()) stream_->upload(device, host, std::span(values).size_bytes());
+  };
+  send(input.biases, staging.biases, workspace_->biases);
+  send(input.masks, staging.masks, workspace_->masks);
 }
 
 // They go past the rows that a pass writes, and the samples are pointed there.
@@ -258,6 +267,7 @@ void Runner::enqueue_samples(const MicroBatch& batch, const StepBuffer::Arrays& 
                      .logit_scale = model_.share().config().logit_scale,
                      .rows = arrays.samples + first,
                      .biases = w.biases,
+                     .masks = w.masks,
                      .penalty_counts = w.penalty_counts,
                      .latest_tokens = w.latest_tokens,
                      .outcomes = outcomes + first,

@@ -79,6 +79,7 @@ class Runner {
     Matrix logits;
     Scratch sample_scratch;
     TokenBias* biases;
+    uint32_t* masks;
     uint32_t* penalty_counts;
     TokenId* latest_tokens;
     SampleOutcome* outcomes;
@@ -89,6 +90,7 @@ class Runner {
   struct Staging {
     std::byte* step;
     TokenBias* biases;
+    uint32_t* masks;
     SampleOutcome* outcomes;
     std::byte* given_states;
     std::byte* kept_states;

@@ -44,6 +44,7 @@ struct StepInput {
   std::array<LaneInput, kMaxLanes> lanes;
   std::vector<PageId> pages;
   std::vector<TokenBias> biases;
+  std::vector<uint32_t> masks;
   std::vector<History> histories;
 };
 

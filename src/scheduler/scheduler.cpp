@@ -40,6 +40,16 @@ void Scheduler::cancel(RequestId id, News& news) {
     end(found->second, {.finish = Finish::kCancelled}, news);
 }
 
+void Scheduler::allow(RequestId id, TokenMask mask) {
+  if (const auto found = by_id_.find(id); found != by_id_.end() && found->second->awaits_mask())
+    found->second->request.mask = std::move(mask);
+}
+
+bool Scheduler::awaits_others() const {
+  return !pinned_.empty() || (waiting_.empty() && running_.empty()) ||
+         std::ranges::any_of(by_id_, [](const auto& entry) { return entry.second->awaits_mask(); });
+}
+
 GroupStats Scheduler::stats() const {
   GroupStats stats = totals_;
   int withheld = 0;
@@ -76,7 +86,7 @@ Step Scheduler::schedule() {
   while (totals_.preemptions == preemptions_before && !waiting_.empty() && budget.rows > 0) {
     const std::shared_ptr<Sequence> sequence = waiting_.begin()->second;
     const bool lacks_rows = sequence->generated() > 0 && budget.generated_rows == 0 && !sequence->handover;
-    if (lacks_rows || !admit_next()) break;
+    if (lacks_rows || sequence->awaits_mask() || !admit_next()) break;
     if (!sequence->handover) step.push_back(take_rows(sequence, budget, 0));
   }
   for (const Work& work : step) {
@@ -149,6 +159,7 @@ Work Scheduler::take_rows(const std::shared_ptr<Sequence>& sequence, Budget& bud
   work.draws = work.completes && s.request.max_tokens > 0;
   if (work.draws) {
     work.first_draw = !std::exchange(s.has_drawn_in_seat, true);
+    work.mask = std::exchange(s.request.mask, {});
     ++s.unseen;
   }
   // Published before it is computed: whoever shares it runs in this step or a later one.

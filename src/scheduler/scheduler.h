@@ -36,11 +36,12 @@ class Scheduler {
   void add(std::shared_ptr<Sequence> sequence);
   // Ignores a request that has already finished.
   void cancel(RequestId id, News& news);
+  void allow(RequestId id, TokenMask mask);
   void flush_prefix_cache() { pool_.forget_prefixes(); }
 
   bool idle() const { return by_id_.empty(); }
-  // Whether an empty step may be waiting for another server.
-  bool awaits_others() const { return !pinned_.empty() || (waiting_.empty() && running_.empty()); }
+  // Whether an empty step may be waiting for another server, or for a mask.
+  bool awaits_others() const;
   GroupStats stats() const;
 
   // At most one earlier step may be uncommitted. The step is empty if nothing can run until that one is

@@ -22,7 +22,7 @@ struct Handover {
 // been scheduled and have not finished.
 struct Sequence {
   Sequence(RequestId request_id, Request asked)
-      : id(request_id), request(std::move(asked)), tokens(request.prompt) {
+      : id(request_id), request(std::move(asked)), tokens(request.prompt), guided(!request.mask.empty()) {
     tokens.insert(tokens.end(), request.forced.begin(), request.forced.end());
   }
 
@@ -35,6 +35,7 @@ struct Sequence {
   int scored = 0;               // prompt positions whose next token has been scored
   std::vector<ScoredToken> prompt_scores;
   bool finished = false;
+  bool guided;  // `request.mask` is then for its next draw, and empty until the caller has sent that
 
   // Only while running.
   PageList pages;
@@ -56,8 +57,9 @@ struct Sequence {
   int generated() const { return length() - prompt_length(); }
   // Whether more must be scheduled. The last token drawn is never itself computed.
   bool needs_rows() const {
-    return computed < length() && (generated() == 0 || generated() < request.max_tokens);
+    return !awaits_mask() && computed < length() && (generated() == 0 || generated() < request.max_tokens);
   }
+  bool awaits_mask() const { return guided && request.mask.empty(); }
   // Prompt positions before this are to be scored.
   int score_end() const { return request.prompt_logprobs ? prompt_length() - 1 : 0; }
 };
@@ -76,6 +78,7 @@ struct Work {
   bool first_draw = false;  // in this seat, whose state is therefore stale
   // If this is not empty, the one row is padding, and this is its final hidden state.
   std::vector<std::byte> given_state;
+  TokenMask mask;  // of the draw, or empty
 
   bool keeps_state() const { return completes && sequence->request.offer; }
   int rows() const { return prompt_rows + generated_rows; }

@@ -106,7 +106,11 @@ Api::Api(const ServedModel& model, std::function<void(Task)> post_to_network)
       seeds_(model.seed ? *model.seed : random_seed()),
       metrics_(model.service, model.names.front()),
       generations_(model, metrics_, std::move(post_to_network)),
-      experts_(model) {}
+      experts_(model) {
+  if (model.tokenizer)
+    grammars_.emplace(*model.tokenizer, model.service.info().vocabulary, model.end_tokens,
+                      model.prompt_encoder->habits().reply);
+}
 
 void Api::serve(const Route& route, http::Request request, Call call) {
   if (route.kind != kReadsBody && route.kind != kRecorder) return dispatch(route, request, call);
@@ -138,7 +142,21 @@ uint64_t Api::next_seed() {
 template <Job (*read)(const Body&, const ServedModel&, const Ticket&)>
 void Api::generate(const http::Request& request, Call& call) {
   Job job = read(Body(request.body), model_, read_ticket(request, call.record.id(), next_seed()));
-  generations_.start(std::move(job), std::move(call));
+  if (!job.guided) return generations_.start(std::move(job), std::move(call));
+  const auto work = std::make_shared<std::pair<Job, Call>>(std::move(job), std::move(call));
+  compilers_.post([this, work] { compile_and_start(work->first, work->second); });
+}
+
+void Api::compile_and_start(Job& job, Call& call) {
+  try {
+    for (const ChoiceSpec& choice : job.choices) {
+      if (Guidance* own = choice.guidance.get(); own != nullptr && !own->grammar)
+        own->grammar = grammars_->compile(own->tag, own->param);
+    }
+    generations_.start(std::move(job), std::move(call));
+  } catch (const std::exception&) {
+    if (call.reply) call.refuse(current_api_error());
+  }
 }
 
 template <std::string (*answer)(const Body&, const ServedModel&)>

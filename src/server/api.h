@@ -55,6 +55,7 @@ class Api {
  private:
   void dispatch(const Route& route, const http::Request& request, Call& call);
   uint64_t next_seed();
+  void compile_and_start(Job& job, Call& call);
 
   template <Job (*read)(const Body&, const ServedModel&, const Ticket&)>
   void generate(const http::Request& request, Call& call);
@@ -81,6 +82,8 @@ class Api {
   Metrics metrics_;
   Generations generations_;
   ExpertRoutes experts_;
+  std::optional<Grammars> grammars_;
+  Workers compilers_{2};  // a grammar can take seconds
   // Two queues, so that ordinary requests never wait behind huge ones.
   Workers small_bodies_{2};
   Workers large_bodies_{2};

@@ -13,8 +13,9 @@ std::string_view to_string(Ending ending) {
 }
 
 Choice::Choice(ChoiceSpec spec, size_t index, const Tokenizer* tokenizer)
-    : spec_(std::move(spec)), index_(index), matcher_(spec_.stops, spec_.keep_stop) {
-  if (tokenizer) detokenizer_.emplace(*tokenizer, spec_.skip_special_tokens);
+    : spec_(std::move(spec)), index_(index), tokenizer_(tokenizer), matcher_(spec_.stops, spec_.keep_stop) {
+  if (tokenizer) detokenizer_.emplace(*tokenizer, /*skip_special_tokens=*/false);
+  if (spec_.reply) parser_.emplace(*spec_.reply);
   if (spec_.sent.regenerate) return;
   const int most = spec_.request.max_tokens;
   for (const TokenId token : spec_.sent.tokens) {
@@ -52,30 +53,40 @@ void Choice::add(ScoredToken&& score) {
   const std::vector<TokenId>& stop_tokens = spec_.request.stop_tokens;
   const bool is_stop = std::ranges::find(stop_tokens, token) != stop_tokens.end();
   tokens_.push_back({.score = std::move(score), .offset = characters_});
-  if (detokenizer_ && (!is_stop || spec_.keep_stop)) release(detokenizer_->push(token));
+  const bool skipped = detokenizer_ && spec_.skip_special_tokens && tokenizer_->is_special(token) &&
+                       !(spec_.reply && spec_.reply->syntax.needs(tokenizer_->bytes(token)));
+  if (detokenizer_ && !skipped && (!is_stop || spec_.keep_stop)) release(detokenizer_->push(token));
 
   if (is_stop) stop_token_ = token;
-  if (is_stop || matcher_.match()) {
+  if (is_stop || matcher_.match() || (!calls().empty() && spec_.reply->one_call)) {
     end(Ending::kStop);
   } else if (std::ssize(tokens_) >= spec_.request.max_tokens) {
     end(Ending::kLength);
   }
-  tokens_.back().text_end = text_.size();
+  tokens_.back().ready = extent();
 }
 
 void Choice::release(std::string_view piece) {
   characters_ += count_characters(piece);
   // Like a stop token, a stop string counts only after min_tokens.
-  if (std::ssize(tokens_) <= spec_.request.min_tokens) {
-    text_ += piece;
-  } else {
-    text_ += matcher_.push(piece);
-  }
+  std::ssize(tokens_) <= spec_.request.min_tokens ? keep(piece) : keep(matcher_.push(piece));
+}
+
+void Choice::keep(std::string_view text) {
+  if (parser_) return parser_->push(text);
+  text_ += text;
+}
+
+Choice::Extent Choice::extent() const {
+  if (!parser_) return {text_.size()};
+  const ParsedReply& reply = parser_->reply();
+  return {reply.content.size(), reply.reasoning.size(), reply.calls.size()};
 }
 
 void Choice::end(Ending ending) {
   if (detokenizer_) release(detokenizer_->finish());
-  if (!matcher_.match()) text_ += matcher_.finish();
+  if (!matcher_.match()) keep(matcher_.finish());
+  if (parser_) parser_->finish(/*by_model=*/stop_token_.has_value());
   ending_ = matcher_.match() ? Ending::kStop : ending;
 }
 
@@ -95,9 +106,15 @@ std::vector<TokenId> Choice::token_ids(Slice slice) const {
 }
 
 std::string_view Choice::text(Slice slice) const {
-  const auto after = [&](size_t count) { return count == 0 ? 0 : tokens_[count - 1].text_end; };
-  const size_t end = slice.last ? text_.size() : after(slice.end);
-  return std::string_view(text_).substr(after(slice.begin), end - after(slice.begin));
+  const std::string_view all = parser_ ? parser_->reply().content : text_;
+  return all.substr(0, after(slice).text).substr(before(slice).text);
+}
+
+std::string_view Choice::reasoning(Slice slice) const {
+  if (!parser_) return {};
+  return std::string_view(parser_->reply().reasoning)
+      .substr(0, after(slice).reasoning)
+      .substr(before(slice).reasoning);
 }
 
 Usage total_usage(std::span<const Choice> choices) {

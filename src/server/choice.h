@@ -9,8 +9,10 @@
 #include <string_view>
 #include <vector>
 
+#include "grammar/grammar.h"
 #include "request/request.h"
 #include "text/detokenizer.h"
+#include "text/reply/parser.h"
 #include "text/stop_matcher.h"
 
 namespace baleen {
@@ -31,6 +33,13 @@ struct SentBefore {
   bool regenerate = false;
 };
 
+// The grammar of one prompt's choices.
+struct Guidance {
+  std::string tag;
+  std::string param;  // that asked for it
+  Grammar grammar;    // once it has been compiled
+};
+
 // One of the answers that a request asks for.
 struct ChoiceSpec {
   std::shared_ptr<const Prompt> prompt;
@@ -41,6 +50,10 @@ struct ChoiceSpec {
   bool repeats_prompt = false;  // an earlier choice has the same prompt, which usage counts once
   std::string name;             // SGLang's rid
   SentBefore sent;
+
+  std::optional<ReplyRules> reply;  // if its text is to be parsed
+  uint64_t call_seed = 0;           // for its calls' ids
+  std::shared_ptr<Guidance> guidance;
 };
 
 enum class Ending : uint8_t { kStop, kLength, kAbort };
@@ -60,10 +73,17 @@ struct Slice {
 // its updates, and however many tokens arrive after a stop string.
 class Choice {
  public:
+  // How much there is of each part of the answer: bytes, and calls.
+  struct Extent {
+    size_t text = 0;
+    size_t reasoning = 0;
+    size_t calls = 0;
+  };
+
   struct Token {
     ScoredToken score;
-    size_t offset = 0;    // the character at which its text starts
-    size_t text_end = 0;  // bytes of text that could be sent once it had arrived
+    size_t offset = 0;  // the character at which its text starts
+    Extent ready;       // could be sent once it had arrived
   };
 
   // With no tokenizer there is no text. It starts with the tokens that were sent before, without their
@@ -90,21 +110,34 @@ class Choice {
   Slice whole() const { return {.end = size(), .first = true, .last = ending_.has_value()}; }
   std::span<const Token> tokens(Slice slice) const;
   std::vector<TokenId> token_ids(Slice slice) const;
+  // Where the text is parsed, this is its content.
   std::string_view text(Slice slice) const;
+  std::string_view reasoning(Slice slice) const;
+  // The indices of its calls among `calls()`.
+  std::pair<size_t, size_t> calls_in(Slice slice) const { return {before(slice).calls, after(slice).calls}; }
+  std::span<const ToolCall> calls() const {
+    return parser_ ? parser_->reply().calls : std::span<const ToolCall>();
+  }
 
  private:
   void add(ScoredToken&& score);
   void release(std::string_view piece);
+  void keep(std::string_view text);
   void end(Ending ending);
+  Extent extent() const;
+  Extent before(Slice slice) const { return slice.begin == 0 ? Extent() : tokens_[slice.begin - 1].ready; }
+  Extent after(Slice slice) const { return slice.last ? extent() : before({slice.end}); }
 
   ChoiceSpec spec_;
   size_t index_;
+  const Tokenizer* tokenizer_;
   std::optional<Detokenizer> detokenizer_;
   StopMatcher matcher_;
 
   std::vector<ScoredToken> prompt_scores_;
   std::vector<Token> tokens_;
-  std::string text_;
+  std::optional<ReplyParser> parser_;
+  std::string text_;  // where there is no parser
   size_t characters_ = 0;
   int cached_tokens_ = 0;
   std::optional<Ending> ending_;

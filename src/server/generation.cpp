@@ -28,6 +28,16 @@ std::string token_comment(const Choice& choice, Slice slice) {
                      fmt::join(choice.token_ids(slice), " "));
 }
 
+Guide begin_guide(const Choice& choice) {
+  Guide guide(choice.spec().guidance->grammar);
+  for (const TokenId token : choice.spec().request.forced) {
+    if (!guide.advance(token))
+      reject("resume", "resume holds token {}, which {} does not allow", token,
+             choice.spec().guidance->param);
+  }
+  return guide;
+}
+
 void describe_sharing(const Job& job, std::span<const Choice> choices, std::vector<LogField>& fields) {
   if (job.role) fields.push_back({"role", job.offers() ? "prefill" : "decode"});
   if (const std::optional<KvClaim>& claim = choices.front().spec().request.claim) {
@@ -86,17 +96,20 @@ class Generation : public std::enable_shared_from_this<Generation> {
     Timeline timeline;
     size_t sent_tokens = 0;
     bool sent_end = false;
+    std::optional<Guide> guide;
   };
 
   void submit() {
     std::vector<Submission> submissions;
     choices_.reserve(job_.choices.size());
+    std::vector<std::optional<Guide>> guides(job_.choices.size());
     for (ChoiceSpec& spec : job_.choices) {
       const size_t index = choices_.size();
       const Choice& choice = choices_.emplace_back(std::move(spec), index, owner_.model_.tokenizer);
       if (choice.ending()) continue;
       Request request = choice.spec().request;
       request.prompt = choice.prompt().tokens;
+      if (choice.spec().guidance) request.mask = guides[index].emplace(begin_guide(choice)).mask();
       submissions.push_back({std::move(request), [self = shared_from_this(), index](Update&& update) {
                                self->tell(EngineNews{index, std::move(update)});
                              }});
@@ -111,14 +124,15 @@ class Generation : public std::enable_shared_from_this<Generation> {
           {.request = sent.ended ? RequestId{} : *request++,
            .timeline = {.arrived = call_->record.arrived(), .submitted = now, .replayed = choice.size()},
            .sent_tokens = sent.tokens.size(),
-           .sent_end = sent.ended});
+           .sent_end = sent.ended,
+           .guide = std::move(guides[choice.index()])});
     }
   }
 
   // A plain stream's turn is a few microseconds, less than a hop through another thread would cost.
   void post_turn() {
     Task turn = [self = shared_from_this()] { self->take_turn(); };
-    if (job_.stream && !job_.large_chunks) {
+    if (job_.stream && !job_.large_chunks && !job_.guided) {
       owner_.post_to_network_(std::move(turn));
     } else {
       owner_.formatters_.post(std::move(turn));
@@ -181,7 +195,12 @@ class Generation : public std::enable_shared_from_this<Generation> {
       if (!timeline.first_token) timeline.first_token = time;
       timeline.last_token = time;
     }
-    if (choice.ending()) retire(choice, /*cancel=*/!engine_is_done);
+    if (choice.ending()) return retire(choice, /*cancel=*/!engine_is_done);
+    Progress& progress = progress_[news.choice];
+    if (!progress.guide || choice.size() == before) return;
+    for (const TokenId token : choice.token_ids({before, choice.size()}))
+      require(progress.guide->advance(token), "token {} was drawn, which the grammar does not allow", token);
+    owner_.model_.service.allow(progress.request, progress.guide->mask());
   }
 
   void on(http::ClientEvent event) {

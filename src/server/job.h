@@ -33,6 +33,7 @@ struct Job {
   std::unique_ptr<AnswerFormat> format;
   bool stream = false;
   bool large_chunks = false;  // one may grow with the prompt or the answer
+  bool guided = false;        // some choice has a grammar
   bool measured = true;       // in the metrics
   bool resumable = false;     // see Ticket
   bool resumed = false;

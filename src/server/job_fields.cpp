@@ -18,8 +18,8 @@ constexpr size_t kSampleBytes = size_t{64} << 10;
 // Each is harmless while blank, which is how clients that send every field leave it.
 constexpr std::string_view kUnsupported[] = {
     // Tools and constrained output
-    "tools", "functions", "guided_json", "guided_regex", "guided_choice", "guided_grammar",
-    "structured_outputs", "structural_tag", "json_schema", "regex", "ebnf", "web_search_options",
+    "functions", "guided_regex", "guided_choice", "guided_grammar", "structural_tag", "regex", "ebnf",
+    "web_search_options",
     // Other ways to choose or stop
     "use_beam_search", "allowed_token_ids", "bad_words", "logits_processors", "custom_logit_processor",
     "stop_regex", "suffix", "truncate_prompt_tokens",
@@ -185,15 +185,10 @@ void refuse_unsupported(const Field& object) {
   for (const std::string_view key : kUnsupported) {
     if (const Field field = object[key]; !field.is_blank()) refuse(field);
   }
-  // With no tools, both of these mean that none is called.
-  for (const std::string_view key : {"tool_choice", "function_call"}) {
-    const Field field = object[key];
-    if (!field.is_blank() && !(field.is_string() && (field.string() == "none" || field.string() == "auto")))
-      refuse(field);
-  }
-  if (const Field format = object["response_format"];
-      !format.is_blank() && format["type"].string() != "text") {
-    refuse(format, ", except for {\"type\": \"text\"}");
+  // With no functions, both of these mean that none is called.
+  if (const Field call = object["function_call"];
+      !call.is_blank() && !(call.is_string() && (call.string() == "none" || call.string() == "auto"))) {
+    refuse(call);
   }
   const Field modalities = object["modalities"];
   for (size_t i = 0; i < modalities.size(); ++i) {
@@ -265,11 +260,24 @@ SamplingFields::SamplingFields(const Field& object, const ServedModel& model, co
   if (!spec_.stops.empty()) require_tokenizer(model, object["stop"].name());
   spec_.keep_stop = object.either("include_stop_str_in_output", "no_stop_trim").boolean().value_or(false);
   spec_.skip_special_tokens = object["skip_special_tokens"].boolean().value_or(true);
+  asked_ = read_content_shape(object);
+  if (!asked_.param.empty()) require_tokenizer(model, asked_.param);
+  ignores_eos_ = object["ignore_eos"].boolean().value_or(false);
+}
+
+void SamplingFields::parse_replies(const Field& root, const ServedModel& model, Opening opening) {
+  ReplyRules rules = read_call_rules(root, model, asked_);
+  rules.opening = opening;
+  if (rules.takes_calls || rules.syntax.reasons || rules.syntax.is_harmony()) spec_.reply = rules;
+  if (!asked_.shape.is_free() && root["continue_final_message"].boolean().value_or(false))
+    reject(asked_.param, "{} shapes a whole answer, so it cannot be combined with continue_final_message",
+           asked_.param);
 }
 
 void SamplingFields::stop_at_first_token() {
   max_tokens_ = std::min(max_tokens_.value_or(1), 1);
   spec_.request.min_tokens = std::min(spec_.request.min_tokens, *max_tokens_);
+  for_prefill_ = true;
 }
 
 void SamplingFields::add_choices(const std::shared_ptr<const Prompt>& prompt, const std::string& prompt_field,
@@ -277,6 +285,13 @@ void SamplingFields::add_choices(const std::shared_ptr<const Prompt>& prompt, co
   check_choice_count(job.choices.size() + static_cast<size_t>(n_));
   ChoiceSpec spec = spec_;
   spec.prompt = prompt;
+  if (!asked_.shape.is_free() && !for_prefill_) {
+    if (ignores_eos_ || spec.request.min_tokens > 0)
+      reject(asked_.param, "{} decides where the answer ends, so leave ignore_eos and min_tokens out",
+             asked_.param);
+    spec.guidance = std::make_shared<Guidance>(
+        structural_tag(asked_.shape, spec.reply.value_or(ReplyRules())), asked_.param);
+  }
   const int room = std::max(info_.max_model_len - static_cast<int>(prompt->tokens.size()), 1);
   spec.request.max_tokens =
       max_tokens_.value_or(std::min(std::max(default_max_tokens_, spec.request.min_tokens), room));
@@ -297,12 +312,15 @@ void SamplingFields::add_choices(const std::shared_ptr<const Prompt>& prompt, co
     spec.request.sampling.seed =
         seed_ ? choice_seed(*seed_, static_cast<uint64_t>(i)) : choice_seed(spare_seed_, job.choices.size());
     spec.repeats_prompt = i > 0;
+    spec.call_seed = choice_seed(spare_seed_, kMaxChoices + job.choices.size());
     job.choices.push_back(spec);
   }
 }
 
 void finish_job(const Field& root, const HandOffFields& hand_off, const ServedModel& model, Job& job) {
   check_job_size(job, model.service.info());
+  job.guided =
+      std::ranges::any_of(job.choices, [](const ChoiceSpec& choice) { return choice.guidance != nullptr; });
   hand_off.share(job);
   read_resume(root["resume"], model, job);
 }

@@ -9,6 +9,7 @@
 
 #include "server/hand_off_fields.h"
 #include "server/job.h"
+#include "server/shape_fields.h"
 
 namespace baleen {
 
@@ -38,7 +39,11 @@ std::shared_ptr<const Prompt> read_prompt(const Field& field, size_t index, cons
                                           const PromptReading& reading);
 
 // The conversation in `messages`, as the model's template renders it.
-std::vector<TokenId> read_chat_prompt(const Body& body, const ServedModel& model, bool must_fit_context);
+struct ChatPrompt {
+  std::vector<TokenId> tokens;
+  Opening opening = Opening::kFresh;
+};
+ChatPrompt read_chat_prompt(const Body& body, const ServedModel& model, bool must_fit_context);
 
 // The sampling and stopping fields of one object.
 class SamplingFields {
@@ -51,6 +56,9 @@ class SamplingFields {
   Request& request() { return spec_.request; }
   // For prefill, whatever the lengths that were asked for.
   void stop_at_first_token();
+
+  // For a chat, whose answers have reasoning and tool calls.
+  void parse_replies(const Field& root, const ServedModel& model, Opening opening);
 
   // Adds the n choices of one prompt. `prompt_field` is for errors.
   void add_choices(const std::shared_ptr<const Prompt>& prompt, const std::string& prompt_field,
@@ -65,6 +73,9 @@ class SamplingFields {
   std::optional<int> max_tokens_;
   int default_max_tokens_;
   std::string max_tokens_field_;
+  AskedShape asked_;
+  bool ignores_eos_ = false;
+  bool for_prefill_ = false;  // whose token is thrown away
 };
 
 // Once a job has its choices and its format: checks the limits that hold for all of them together, and reads

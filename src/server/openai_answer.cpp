@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/arithmetic.h"
 #include "server/json_writer.h"
 #include "server/logprobs.h"
 #include "text/utf8.h"
@@ -109,7 +110,9 @@ class OpenAiFormat : public AnswerFormat {
     } else {
       out.value(nullptr);
     }
-    out.field("finish_reason", slice.last ? std::optional(to_string(*choice.ending())) : std::nullopt);
+    const bool called = choice.ending() == Ending::kStop && !choice.calls().empty();
+    out.field("finish_reason",
+              slice.last ? std::optional(called ? "tool_calls" : to_string(*choice.ending())) : std::nullopt);
     if (slice.last) write_stop_reason(out.key("stop_reason"), choice);
     if (options_.token_ids) out.field("token_ids", choice.token_ids(slice));
     out.end_object();
@@ -219,7 +222,26 @@ class ChatFormat final : public OpenAiFormat {
   void write_content(JsonWriter& out, const Choice& choice, Slice slice, bool streamed) const override {
     out.key(streamed ? "delta" : "message").begin_object();
     if (slice.first) out.field("role", "assistant");
-    out.field("content", text(choice, slice)).end_object();
+    const std::string content = text(choice, slice);
+    const auto [first, end] = choice.calls_in(slice);
+    out.field("content", content.empty() && first < end ? std::nullopt : std::optional(content));
+    // The peers' clients read one name or the other.
+    if (const std::string_view reasoning = choice.reasoning(slice); !reasoning.empty())
+      out.field("reasoning", reasoning).field("reasoning_content", reasoning);
+    if (first < end) out.key("tool_calls").begin_array();
+    for (size_t index = first; index < end; ++index) write_call(out, choice, index, streamed);
+    if (first < end) out.end_array();
+    out.end_object();
+  }
+
+  static void write_call(JsonWriter& out, const Choice& choice, size_t index, bool streamed) {
+    const ToolCall& call = choice.calls()[index];
+    out.begin_object();
+    if (streamed) out.field("index", index);
+    out.field("id", call.id.empty() ? fmt::format("call_{:016x}", mix64(choice.spec().call_seed + index))
+                                    : call.id);
+    out.field("type", "function").key("function").begin_object();
+    out.field("name", call.name).field("arguments", call.arguments).end_object().end_object();
   }
 
   void write_logprobs(JsonWriter& out, const Choice& choice, Slice slice) const override {

@@ -65,6 +65,7 @@ std::string echoed_message(const Field& messages) {
 Job read_completion(const Body& body, const ServedModel& model, const Ticket& ticket) {
   const Field root = body.root();
   OpenAiOptions options = read_options(root, model, "cmpl-", ticket);
+  refuse_tools(root);
   options.logprobs = root["logprobs"].integer(0, kMaxLogprobs);
   SamplingFields sampling(root, model, ticket, kDefaultCompletionTokens);
   const HandOffFields hand_off(root, model, ticket);
@@ -94,7 +95,9 @@ Job read_chat_completion(const Body& body, const ServedModel& model, const Ticke
   options.receipt = hand_off.receipt();
   Job job = begin_job(root, options, ticket, sampling.request());
 
-  Prompt prompt{.tokens = read_chat_prompt(body, model, /*must_fit_context=*/true)};
+  ChatPrompt chat = read_chat_prompt(body, model, /*must_fit_context=*/true);
+  sampling.parse_replies(root, model, chat.opening);
+  Prompt prompt{.tokens = std::move(chat.tokens)};
   if (options.echo) prompt.echo = echoed_message(root["messages"]);
   sampling.add_choices(std::make_shared<Prompt>(std::move(prompt)), "messages", job);
   job.format = chat_format(std::move(options));

@@ -164,6 +164,9 @@ std::string read_rid(const Field& field, const std::string& request_id) {
 Job read_generate(const Body& body, const ServedModel& model, const Ticket& ticket) {
   const Field root = body.root();
   refuse_unsupported(root);
+  refuse_tools(root);
+  if (const std::string param = read_content_shape(root).param; !param.empty())
+    reject(param, "{} is not supported here; put it in sampling_params", param);
   const HandOffFields hand_off(root, model, ticket);
   const Field source = prompt_field(root);
   const size_t prompts = count_prompts(source, 1);

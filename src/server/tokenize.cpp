@@ -12,7 +12,8 @@ constexpr size_t kMaxDetokenizedBytes = 64 * kMiB;
 std::vector<TokenId> read_text(const Body& body, const ServedModel& model) {
   const Field root = body.root();
   if (root["messages"] && root["prompt"]) reject("prompt", "give either prompt or messages");
-  if (root["messages"]) return read_chat_prompt(body, model, /*must_fit_context=*/false);
+  if (root["messages"]) return read_chat_prompt(body, model, /*must_fit_context=*/false).tokens;
+  refuse_tools(root);
   const Field prompt = root["prompt"];
   if (!prompt.is_string()) prompt.reject_type("a string");
   return model.tokenizer->encode(*prompt.string(), root["add_special_tokens"].boolean().value_or(true));

@@ -58,7 +58,9 @@ class Rendering {
     // As in the makers' encoders, a developer's message goes with the reasoning of its turn.
     if (thinks_ && !keeps_reasoning_) {
       const auto earlier = messages_.begin() + static_cast<ptrdiff_t>(last_question());
-      messages_.erase(std::remove_if(messages_.begin(), earlier, [](const Value& each) { return role_of(each) == "developer"; }), earlier);
+      messages_.erase(std::remove_if(messages_.begin(), earlier,
+                                     [](const Value& each) { return role_of(each) == "developer"; }),
+                      earlier);
     }
   }
 
@@ -83,7 +85,9 @@ class Rendering {
   }
 
  private:
-  std::string role_at(size_t index) const { return index < messages_.size() ? role_of(messages_[index]) : ""; }
+  std::string role_at(size_t index) const {
+    return index < messages_.size() ? role_of(messages_[index]) : "";
+  }
 
   // Reasoning before it is dropped. In V4 a tool's result is a part of a user's turn.
   size_t last_question() const {
@@ -97,12 +101,14 @@ class Rendering {
     for (auto at = messages_.begin(); at != messages_.end();) {
       const bool is_result = role_of(*at) == "tool";
       const std::vector<Value> calls = items_of(member(*at++, "tool_calls"));
-      const auto end = std::find_if(at, messages_.end(), [](const Value& each) { return role_of(each) != "tool"; });
+      const auto end =
+          std::find_if(at, messages_.end(), [](const Value& each) { return role_of(each) != "tool"; });
       if (is_result || (end != at && std::cmp_not_equal(end - at, calls.size())))
         reject("messages", "each tool call needs one result, in the messages that follow it directly");
       std::map<std::string, size_t> places;
       for (const Value& call : calls) places.emplace(text_of(member(call, "id")), places.size());
-      std::ranges::stable_sort(at, end, {}, [&](const Value& result) { return places[text_of(member(result, "tool_call_id"))]; });
+      std::ranges::stable_sort(
+          at, end, {}, [&](const Value& result) { return places[text_of(member(result, "tool_call_id"))]; });
       at = end;
     }
   }
@@ -189,7 +195,8 @@ class Rendering {
     if (is_result) out_.write("<tool_result>");
     write_text(member(messages_[index], "content"));
     if (is_result) out_.write("</tool_result>");
-    if (index + 1 == messages_.size() || role_at(index + 1) == "assistant") invite(index, kAssistant, with_reasoning);
+    if (index + 1 == messages_.size() || role_at(index + 1) == "assistant")
+      invite(index, kAssistant, with_reasoning);
   }
 
   void write_answer(size_t index, bool with_reasoning) {
@@ -245,7 +252,8 @@ class DeepseekEncoder final : public PromptEncoder {
         syntax_(syntax),
         texts_(read_python_strings(this->source())),
         defaults_(std::move(defaults)) {
-    require(syntax != CallSyntax::kDeepseekV4 || texts_.contains("REASONING_EFFORT_PROMPTS.max") || texts_.contains("REASONING_EFFORT_MAX"),
+    require(syntax != CallSyntax::kDeepseekV4 || texts_.contains("REASONING_EFFORT_PROMPTS.max") ||
+                texts_.contains("REASONING_EFFORT_MAX"),
             "it has neither REASONING_EFFORT_PROMPTS nor REASONING_EFFORT_MAX");
   }
 
@@ -253,9 +261,11 @@ class DeepseekEncoder final : public PromptEncoder {
     jinja::Dict arguments = chat.arguments != nullptr ? argument_values(*chat.arguments) : jinja::Dict();
     std::ranges::copy(defaults_.entries, std::back_inserter(arguments.entries));
     if (chat.continue_final_message &&
-        (chat.add_generation_prompt || role_of(items_of(message_values(chat.messages)).back()) != "assistant")) {
-      reject("continue_final_message",
-             "continue_final_message needs the assistant's message last, and add_generation_prompt to be false");
+        (chat.add_generation_prompt ||
+         role_of(items_of(message_values(chat.messages)).back()) != "assistant")) {
+      reject(
+          "continue_final_message",
+          "continue_final_message needs the assistant's message last, and add_generation_prompt to be false");
     }
     return Rendering(texts_, syntax_, chat, std::move(arguments)).run();
   }
@@ -270,8 +280,8 @@ class DeepseekEncoder final : public PromptEncoder {
 
 }  // namespace
 
-std::unique_ptr<PromptEncoder> make_deepseek_encoder(const Tokenizer& tokenizer, CallSyntax syntax, std::string source,
-                                                     jinja::Dict defaults) {
+std::unique_ptr<PromptEncoder> make_deepseek_encoder(const Tokenizer& tokenizer, CallSyntax syntax,
+                                                     std::string source, jinja::Dict defaults) {
   return std::make_unique<DeepseekEncoder>(tokenizer, syntax, std::move(source), std::move(defaults));
 }
 

@@ -99,7 +99,8 @@ std::string read_override(const std::string& option) {
   return source;
 }
 
-std::unique_ptr<PromptEncoder> open_template(const Tokenizer& tokenizer, const PromptOptions& options, jinja::Dict defaults) {
+std::unique_ptr<PromptEncoder> open_template(const Tokenizer& tokenizer, const PromptOptions& options,
+                                             jinja::Dict defaults) {
   try {
     std::string source =
         options.chat_template ? read_override(*options.chat_template) : tokenizer.config().chat_template;
@@ -111,7 +112,8 @@ std::unique_ptr<PromptEncoder> open_template(const Tokenizer& tokenizer, const P
 }
 
 std::filesystem::path encoder_file(const PromptOptions& options, CallSyntax syntax) {
-  return options.folder / "encoding" / (syntax == CallSyntax::kDeepseekV4 ? "encoding_dsv4.py" : "encoding_dsv32.py");
+  return options.folder / "encoding" /
+         (syntax == CallSyntax::kDeepseekV4 ? "encoding_dsv4.py" : "encoding_dsv32.py");
 }
 
 CallSyntax choose_encoder(const PromptOptions& options) {
@@ -122,13 +124,15 @@ CallSyntax choose_encoder(const PromptOptions& options) {
   }
   for (const CallSyntax syntax : {CallSyntax::kDeepseekV4, CallSyntax::kDeepseekV32}) {
     std::error_code ignored;
-    if (!options.chat_template && !options.folder.empty() && exists(encoder_file(options, syntax), ignored)) return syntax;
+    if (!options.chat_template && !options.folder.empty() && exists(encoder_file(options, syntax), ignored))
+      return syntax;
   }
   return CallSyntax::kNone;
 }
 
 // A prompt with tools and a schema is tried, so that a text which is missing stops the start-up.
-std::unique_ptr<PromptEncoder> open_encoder(const Tokenizer& tokenizer, const std::filesystem::path& file, CallSyntax syntax, jinja::Dict defaults) {
+std::unique_ptr<PromptEncoder> open_encoder(const Tokenizer& tokenizer, const std::filesystem::path& file,
+                                            CallSyntax syntax, jinja::Dict defaults) {
   const auto sample = nlohmann::ordered_json::parse(
       R"({"messages": [{"role": "user"}], "tools": [{"function": {}}], "response_format": {"type": "object"}})");
   try {
@@ -166,7 +170,8 @@ Opening PromptEncoder::opening_of(const Chat& chat, const MarkedText& prompt) co
   const std::string_view text = prompt.str();
   // Where the last one ends that is the format's own, or 0.
   const auto after_last = [&](std::string_view marker) -> size_t {
-    for (size_t at = text.rfind(marker); at != std::string_view::npos; at = text.substr(0, at).rfind(marker)) {
+    for (size_t at = text.rfind(marker); at != std::string_view::npos;
+         at = text.substr(0, at).rfind(marker)) {
       if (!prompt.any_quoted(at, at + marker.size())) return at + marker.size();
     }
     return 0;
@@ -174,7 +179,8 @@ Opening PromptEncoder::opening_of(const Chat& chat, const MarkedText& prompt) co
   const size_t opened = after_last(kThinkBegin);
   const size_t closed = after_last(kThinkEnd);
   const size_t last = std::max(opened, closed);
-  if (!chat.continue_final_message && (last == 0 || !trimmed(text.substr(last)).empty())) return Opening::kFresh;
+  if (!chat.continue_final_message && (last == 0 || !trimmed(text.substr(last)).empty()))
+    return Opening::kFresh;
   return opened > closed && !habits_.reply.is_harmony() ? Opening::kReasoning : Opening::kAnswering;
 }
 
@@ -182,10 +188,13 @@ std::unique_ptr<PromptEncoder> make_prompt_encoder(const Tokenizer& tokenizer, c
   jinja::Dict defaults =
       options.default_arguments.empty() ? jinja::Dict{} : parse_argument_values(options.default_arguments);
   const CallSyntax coded = choose_encoder(options);
-  auto encoder = coded == CallSyntax::kNone ? open_template(tokenizer, options, std::move(defaults))
-                                            : open_encoder(tokenizer, encoder_file(options, coded), coded, std::move(defaults));
-  const ReplySyntax own = coded == CallSyntax::kNone ? syntax_of_template(encoder->source()) : ReplySyntax{coded, true};
-  encoder->habits_ = habits_of(*encoder, {options.calls.value_or(own.calls), options.reasons.value_or(own.reasons)});
+  auto encoder = coded == CallSyntax::kNone
+                     ? open_template(tokenizer, options, std::move(defaults))
+                     : open_encoder(tokenizer, encoder_file(options, coded), coded, std::move(defaults));
+  const ReplySyntax own =
+      coded == CallSyntax::kNone ? syntax_of_template(encoder->source()) : ReplySyntax{coded, true};
+  encoder->habits_ =
+      habits_of(*encoder, {options.calls.value_or(own.calls), options.reasons.value_or(own.reasons)});
   return encoder;
 }
 

@@ -46,7 +46,9 @@ class PromptEncoder {
   // Both throw BadRequest for a conversation that is malformed or that the format refuses. The client's text
   // is quoted, so a marker in it is spelt out and never becomes a control token.
   virtual MarkedText render(const Chat& chat) const = 0;
-  std::vector<TokenId> encode(const Chat& chat) const { return encode(render(chat), chat.add_special_tokens); }
+  std::vector<TokenId> encode(const Chat& chat) const {
+    return encode(render(chat), chat.add_special_tokens);
+  }
   std::vector<TokenId> encode(const MarkedText& prompt, bool add_special_tokens) const;
 
   const Habits& habits() const { return habits_; }
@@ -59,7 +61,8 @@ class PromptEncoder {
   virtual std::string chat_template() const = 0;
 
  protected:
-  PromptEncoder(Tokenizer tokenizer, std::string source) : tokenizer_(std::move(tokenizer)), source_(std::move(source)) {}
+  PromptEncoder(Tokenizer tokenizer, std::string source)
+      : tokenizer_(std::move(tokenizer)), source_(std::move(source)) {}
   const Tokenizer& tokenizer() const { return tokenizer_; }
 
  private:

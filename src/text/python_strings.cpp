@@ -85,7 +85,8 @@ Tokens read_statement(std::string_view& text) {
 
 // Up to a comma, a colon, a closing brace or the end. A name must stand apart, or it is a literal's prefix or
 // a call.
-std::optional<std::string> read_sum(Tokens::const_iterator& at, Tokens::const_iterator end, const Strings& known) {
+std::optional<std::string> read_sum(Tokens::const_iterator& at, Tokens::const_iterator end,
+                                    const Strings& known) {
   std::optional<std::string> sum;
   bool after_name = false;
   for (; at != end && !at->is(",") && !at->is(":") && !at->is("}"); ++at) {
@@ -100,7 +101,8 @@ std::optional<std::string> read_sum(Tokens::const_iterator& at, Tokens::const_it
 }
 
 void take_assignment(const Tokens& tokens, Strings& known) {
-  if (tokens.size() < 3 || tokens[0].kind != Token::Kind::kName || !(tokens[1].is("=") || tokens[1].is(":"))) return;
+  if (tokens.size() < 3 || tokens[0].kind != Token::Kind::kName || !(tokens[1].is("=") || tokens[1].is(":")))
+    return;
   const std::string& name = tokens[0].text;
   const auto end = tokens.end();
   auto at = tokens.begin();

@@ -14,8 +14,8 @@
 
 namespace baleen {
 
-// Byte-level BPE, from a tokenizer.json or Kimi's tiktoken.model. It is immutable and safe to use from any thread, and
-// copies are cheap: they share the tables.
+// Byte-level BPE, from a tokenizer.json or Kimi's tiktoken.model. It is immutable and safe to use from any
+// thread, and copies are cheap: they share the tables.
 class Tokenizer {
  public:
   // Both throw Error, naming the file and whatever in it is damaged or not supported.

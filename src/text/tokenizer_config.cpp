@@ -30,7 +30,8 @@ std::string default_template(const json& value) {
 std::vector<bpe::AddedToken> listed_tokens(const json& value) {
   std::vector<bpe::AddedToken> tokens;
   for (const auto& [id, token] : value.items())
-    tokens.push_back({json::parse(id).get<TokenId>(), token_text(token), token.is_object() && token.value("special", false)});
+    tokens.push_back({json::parse(id).get<TokenId>(), token_text(token),
+                      token.is_object() && token.value("special", false)});
   return tokens;
 }
 
@@ -54,7 +55,7 @@ TokenizerConfig parse_tokenizer_config(std::string_view text, std::string_view o
             .add_bos_token = read("add_bos_token", boolean),
             .add_eos_token = read("add_eos_token", boolean),
             .chat_template = read("chat_template", default_template),
- .added_tokens = read("added_tokens_decoder", listed_tokens)};
+            .added_tokens = read("added_tokens_decoder", listed_tokens)};
   } catch (const json::exception& error) {
     fail("{}{}: {:.300}", origin, place, error.what());
   }

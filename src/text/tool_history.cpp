@@ -26,7 +26,8 @@ void name_reasoning(Json& message) {
 Json parsed_arguments(const std::string& text) {
   if (trimmed(text).empty()) return Json::object();
   const auto within_depth = [](int depth, Json::parse_event_t, const Json&) {
-    if (depth > kDeepestArguments) reject("messages", "a tool call's arguments are nested more than {} deep", kDeepestArguments);
+    if (depth > kDeepestArguments)
+      reject("messages", "a tool call's arguments are nested more than {} deep", kDeepestArguments);
     return true;
   };
   Json parsed = Json::parse(text, within_depth, false);
@@ -37,7 +38,8 @@ Json parsed_arguments(const std::string& text) {
 void adapt_calls(Json& calls, bool as_text) {
   if (!calls.is_array()) reject("messages", "tool_calls must be an array");
   for (Json& call : calls) {
-    if (!call.contains("function") || !call["function"].contains("name") || !call["function"]["name"].is_string())
+    if (!call.contains("function") || !call["function"].contains("name") ||
+        !call["function"]["name"].is_string())
       reject("messages", "each of tool_calls needs a function with a name");
     call.emplace("type", "function");
     Json& arguments = call["function"]["arguments"];
@@ -53,11 +55,13 @@ void renumber_calls(Json& messages) {
   int count = 0;
   for (Json& message : messages) {
     if (has(message, "tool_call_id")) {
-      if (const auto id = renamed.find(message["tool_call_id"].dump()); id != renamed.end()) message["tool_call_id"] = id->second;
+      if (const auto id = renamed.find(message["tool_call_id"].dump()); id != renamed.end())
+        message["tool_call_id"] = id->second;
     }
     if (!has(message, "tool_calls")) continue;
     for (Json& call : message["tool_calls"]) {
-      const std::string id = fmt::format("functions.{}:{}", call["function"]["name"].get<std::string>(), count++);
+      const std::string id =
+          fmt::format("functions.{}:{}", call["function"]["name"].get<std::string>(), count++);
       renamed[call["id"].dump()] = id;
       call["id"] = id;
     }
@@ -85,14 +89,16 @@ Json one_call_at_a_time(Json messages) {
       out.push_back(std::exchange(message, {{"role", "assistant"}, {"content", ""}}));
       if (auto result = results.extract(call["id"].dump())) out.push_back(std::move(result.mapped()));
     }
-    if (!results.empty()) reject("messages", "a tool's result has a tool_call_id that is not among the calls before it");
+    if (!results.empty())
+      reject("messages", "a tool's result has a tool_call_id that is not among the calls before it");
   }
   return out;
 }
 
 // For a template that would leave the tools out.
 void describe_tools(Json& messages, const Json& tools) {
-  std::string text = "You can call these functions, by name and with a JSON object that fits their parameters:\n";
+  std::string text =
+      "You can call these functions, by name and with a JSON object that fits their parameters:\n";
   for (const Json& tool : tools) text += "\n" + tool.at("function").dump();
   if (messages.empty() || !messages[0].contains("role") || messages[0]["role"] != "system")
     messages.insert(messages.begin(), Json{{"role", "system"}});
@@ -105,7 +111,8 @@ void describe_tools(Json& messages, const Json& tools) {
 }  // namespace
 
 Habits habits_of(const PromptEncoder& encoder, ReplySyntax reply) {
-  const Json arguments = Json::parse(R"({"tools": [{"type": "function", "function": {"name": "f", "description": "a-probe",
+  const Json arguments =
+      Json::parse(R"({"tools": [{"type": "function", "function": {"name": "f", "description": "a-probe",
                                          "parameters": {"type": "object", "properties": {}}}}]})");
   const Json history = Json::parse(R"([{"role": "user", "content": "q"},
       {"role": "assistant", "content": "", "tool_calls": [{"id": "c", "type": "function",

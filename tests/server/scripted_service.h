@@ -46,6 +46,7 @@ class ScriptedService final : public Service {
   ServiceStats stats() const override;
   std::vector<RequestId> submit(std::vector<Submission> submissions) override;
   void cancel(RequestId id) override;
+  void allow(RequestId /*id*/, TokenMask mask) override { check_mask(mask, info_.vocabulary); }
   void flush_prefix_cache() override;
   ExpertService* experts() override { return experts_; }
 

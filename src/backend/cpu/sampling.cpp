@@ -81,12 +81,15 @@ class RowSampler {
 
     if (!draws) {
       outcome.token = row.scored_token;
-    } else if (row.bias_count == 0 && !row.penalized()) {
+    } else if (!row.adjusted()) {
       outcome.token = args_.latest_tokens[seat] = draw(row, x, largest);
     } else {
       std::copy_n(x, size_, adjusted_);
       for (int b = row.first_bias; b < row.first_bias + row.bias_count; ++b) {
         adjusted_[args_.biases[b].token] += args_.biases[b].bias;
+      }
+      for (TokenId token = 0; row.masked() && std::cmp_less(token, size_); ++token) {
+        if (!row.allows(args_.masks, token)) adjusted_[token] = -INFINITY;
       }
       uint32_t* counts = row.penalized() ? args_.penalty_counts + seat * size_ : nullptr;
       if (counts != nullptr) kernels_.penalize(adjusted_, size_, counts, row);

@@ -84,6 +84,9 @@ void sample(const SampleArgs& args) {
       for (int b = row.first_bias; b < row.first_bias + row.bias_count; ++b) {
         adjusted[args.biases[b].token] += args.biases[b].bias;
       }
+      for (TokenId token = 0; token < std::ssize(x); ++token) {
+        if (!row.allows(args.masks, token)) adjusted[token] = -INFINITY;
+      }
       if (row.penalized()) penalize(row, args.penalty_counts + seat * x.size(), adjusted);
       outcome.token = args.latest_tokens[seat] = draw(row, adjusted);
       if (row.penalized()) ++args.penalty_counts[seat * x.size() + outcome.token];

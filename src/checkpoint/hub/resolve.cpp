@@ -18,8 +18,9 @@ constexpr std::string_view kConfigFile = "config.json";
 constexpr std::string_view kGenerationFile = "generation_config.json";
 constexpr std::string_view kTokenizerFile = "tokenizer.json";
 constexpr std::string_view kTiktokenFile = "tiktoken.model";
-constexpr std::string_view kTokenizerExtras[] = {"tokenizer_config.json", "special_tokens_map.json",
-                                                 "chat_template.jinja", "chat_template.json", "encoding/encoding_dsv32.py", "encoding/encoding_dsv4.py"};
+constexpr std::string_view kTokenizerExtras[] = {"tokenizer_config.json",      "special_tokens_map.json",
+                                                 "chat_template.jinja",        "chat_template.json",
+                                                 "encoding/encoding_dsv32.py", "encoding/encoding_dsv4.py"};
 
 bool all_parts(const std::string& path, bool (*accept)(std::string_view)) {
   return !path.empty() && std::ranges::all_of(std::views::split(path, '/'), [&](auto part) {
@@ -54,7 +55,8 @@ std::optional<std::string> first_missing_file(const fs::path& folder, const Mode
     return fs::is_regular_file(folder / name, ignored);
   };
   if (query.config && !present(kConfigFile)) return std::string(kConfigFile);
-  if (query.tokenizer && !present(kTokenizerFile) && !present(kTiktokenFile)) return std::string(kTokenizerFile);
+  if (query.tokenizer && !present(kTokenizerFile) && !present(kTiktokenFile))
+    return std::string(kTokenizerFile);
   if (!query.weights || present(kSingleWeightsFile)) return std::nullopt;
   if (!present(kWeightsIndexFile)) return "the weights";
   try {
@@ -155,7 +157,8 @@ class Resolver {
     if (query_.tokenizer) {
       std::ranges::for_each(kTokenizerExtras, add_extra);
       const bool ranks = listing.files.contains(kTiktokenFile) && !listing.files.contains(kTokenizerFile);
-      essentials.push_back(needed(ranks ? kTiktokenFile : kTokenizerFile, "--skip-tokenizer-init runs without one"));
+      essentials.push_back(
+          needed(ranks ? kTiktokenFile : kTokenizerFile, "--skip-tokenizer-init runs without one"));
     }
     const bool sharded = query_.weights && listing.files.contains(kWeightsIndexFile) &&
                          !listing.files.contains(kSingleWeightsFile);

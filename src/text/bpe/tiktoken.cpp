@@ -14,8 +14,8 @@ constexpr size_t kLongestToken = 4096;
 // Han, written as what it is not.
 std::string kimi_pattern() {
   const std::string rest = R"(\p{sc:Han}\p{N}\p{P}\p{S}\p{Z}\p{C}])";
-  return fmt::format(R"(\p{{sc:Han}}+|{0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4})", R"([^\r\n\p{L}\p{N}]?)", R"([^\p{Ll})" + rest,
-                     R"([^\p{Lu}\p{Lt})" + rest, "(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+  return fmt::format(R"(\p{{sc:Han}}+|{0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4})", R"([^\r\n\p{L}\p{N}]?)",
+                     R"([^\p{Ll})" + rest, R"([^\p{Lu}\p{Lt})" + rest, "(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
                      R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
 }
 
@@ -40,7 +40,10 @@ std::string from_base64(std::string_view text) {
 }  // namespace
 
 Spec parse_tiktoken(std::string_view text, std::vector<AddedToken> added_tokens) {
-  Spec spec{.added_tokens = std::move(added_tokens), .splits = {{kimi_pattern()}}, .ignore_merges = true, .ranked_by_result = true};
+  Spec spec{.added_tokens = std::move(added_tokens),
+            .splits = {{kimi_pattern()}},
+            .ignore_merges = true,
+            .ranked_by_result = true};
   std::unordered_set<std::string> tokens;
   for (int number = 1; !text.empty(); ++number) {
     std::string_view line = text.substr(0, text.find('\n'));
@@ -51,19 +54,22 @@ Spec parse_tiktoken(std::string_view text, std::vector<AddedToken> added_tokens)
     const std::string bytes = from_base64(line.substr(0, space));
     TokenId id = 0;
     const auto [end, error] = std::from_chars(line.data() + space + 1, line.data() + line.size(), id);
-    require(!bytes.empty() && bytes.size() <= kLongestToken && error == std::errc() && end == line.data() + line.size() && id >= 0,
+    require(!bytes.empty() && bytes.size() <= kLongestToken && error == std::errc() &&
+                end == line.data() + line.size() && id >= 0,
             "line {} is not a token in Base64, of up to {} bytes, and its rank", number, kLongestToken);
     require(tokens.insert(bytes).second, "line {} repeats a token", number);
     spec.vocabulary.emplace_back(to_alphabet(bytes), id);
   }
   for (int byte = 0; byte < 256; ++byte)
-    require(tokens.contains({static_cast<char>(byte)}), "byte {} has no token; the file may be cut short", byte);
+    require(tokens.contains({static_cast<char>(byte)}), "byte {} has no token; the file may be cut short",
+            byte);
   // Any two tokens that spell a third may join.
   for (const std::string& token : tokens) {
     for (size_t cut = 1; cut < token.size(); ++cut) {
       const std::string left = token.substr(0, cut);
       const std::string right = token.substr(cut);
-      if (tokens.contains(left) && tokens.contains(right)) spec.merges.emplace_back(to_alphabet(left), to_alphabet(right));
+      if (tokens.contains(left) && tokens.contains(right))
+        spec.merges.emplace_back(to_alphabet(left), to_alphabet(right));
     }
   }
   return spec;

@@ -35,7 +35,9 @@ std::optional<std::string> read_object(std::string_view text) {
   return std::string(text);
 }
 
-std::string quoted(std::string_view text) { return json(text).dump(-1, ' ', false, json::error_handler_t::replace); }
+std::string quoted(std::string_view text) {
+  return json(text).dump(-1, ' ', false, json::error_handler_t::replace);
+}
 
 std::optional<std::string> read_parameters(std::string_view text) {
   // The models sometimes write the object itself.
@@ -55,7 +57,8 @@ std::optional<std::string> read_parameters(std::string_view text) {
   return "{" + members + "}";
 }
 
-std::optional<ToolCall> call_of(std::string_view id, std::string_view name, std::optional<std::string> arguments) {
+std::optional<ToolCall> call_of(std::string_view id, std::string_view name,
+                                std::optional<std::string> arguments) {
   if (!is_function_name(name) || !arguments) return std::nullopt;
   return ToolCall{std::string(id), std::string(name), std::move(*arguments)};
 }

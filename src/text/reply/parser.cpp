@@ -11,8 +11,8 @@ constexpr std::string_view kQuote = "\"";
 // Whether a header that never got its message says anything of its own.
 bool is_mere_markup(std::string header) {
   using namespace harmony;
-  for (const std::string_view word :
-       std::initializer_list<std::string_view>{kStart, kChannel, "assistant", "analysis", "commentary", "final"}) {
+  for (const std::string_view word : std::initializer_list<std::string_view>{
+           kStart, kChannel, "assistant", "analysis", "commentary", "final"}) {
     if (const size_t at = header.find(word); at != std::string::npos) header.erase(at, word.size());
   }
   return trimmed(header).empty();
@@ -22,7 +22,8 @@ bool is_mere_markup(std::string header) {
 
 ReplyParser::ReplyParser(const ReplyRules& rules)
     : rules_(rules), calls_(markers_of(rules.takes_calls ? rules.syntax.calls : CallSyntax::kNone)) {
-  if (rules.takes_calls && rules.syntax.is_dsml()) spaced_section_.append("\n\n").append(calls_.section_begin);
+  if (rules.takes_calls && rules.syntax.is_dsml())
+    spaced_section_.append("\n\n").append(calls_.section_begin);
   if (rules.syntax.is_harmony()) {
     enter(rules.opening == Opening::kAnswering ? State::kContent : State::kHeader);
   } else {
@@ -39,7 +40,8 @@ void ReplyParser::enter(State state) {
     }
   };
   const ReplySyntax& syntax = rules_.syntax;
-  if (state == State::kQuoted) return syntax.is_dsml() ? add({dsml::kParameterEnd}) : add({kQuote, "\\\"", "\\\\"});
+  if (state == State::kQuoted)
+    return syntax.is_dsml() ? add({dsml::kParameterEnd}) : add({kQuote, "\\\"", "\\\\"});
   if (state == State::kCall) add({syntax.is_dsml() ? dsml::kParameterBegin : kQuote, calls_.end});
   if (state == State::kHeader) return add({harmony::kMessage});
   if (syntax.is_harmony()) return add({harmony::kEnd, harmony::kCall, harmony::kReturn});
@@ -82,7 +84,9 @@ void ReplyParser::scan(bool at_end) {
 
 void ReplyParser::take_text(std::string_view text) {
   const bool reasoning = state_ == State::kReasoning;
-  (reasoning && rules_.syntax.reasons ? reply_.reasoning : reasoning || state_ == State::kContent ? reply_.content : held_) += text;
+  (reasoning && rules_.syntax.reasons       ? reply_.reasoning
+   : reasoning || state_ == State::kContent ? reply_.content
+                                            : held_) += text;
 }
 
 void ReplyParser::take_marker(std::string_view marker) {
@@ -92,7 +96,9 @@ void ReplyParser::take_marker(std::string_view marker) {
     case State::kReasoning:
     case State::kContent:
       closed_reasoning_ = true;
-      return enter(rules_.syntax.is_harmony() ? State::kHeader : marker == kThinkEnd ? State::kContent : State::kSection);
+      return enter(rules_.syntax.is_harmony() ? State::kHeader
+                   : marker == kThinkEnd      ? State::kContent
+                                              : State::kSection);
     case State::kSection:
       release_gap();
       return enter(marker == calls_.begin ? State::kCall : State::kContent);

@@ -25,8 +25,8 @@ struct ReplyRules {
 
 // Sorts an answer's text as it arrives. The result does not depend on how the text was cut up.
 //
-// A call is given out only once it is whole and its arguments are a JSON object, since a stream could not take
-// back half of one. A call that is malformed or cut off goes to the content, as it was written.
+// A call is given out only once it is whole and its arguments are a JSON object, since a stream could not
+// take back half of one. A call that is malformed or cut off goes to the content, as it was written.
 class ReplyParser {
  public:
   explicit ReplyParser(const ReplyRules& rules);

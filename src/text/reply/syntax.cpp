@@ -6,7 +6,8 @@
 namespace baleen {
 
 CallMarkers markers_of(CallSyntax syntax) {
-  CallMarkers plain{"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>", "<｜tool▁call▁begin｜>", "<｜tool▁call▁end｜>"};
+  CallMarkers plain{"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>", "<｜tool▁call▁begin｜>",
+                    "<｜tool▁call▁end｜>"};
   constexpr std::string_view kInvoke = "<｜DSML｜invoke name=\"";
   constexpr std::string_view kInvokeEnd = "</｜DSML｜invoke>";
   switch (syntax) {
@@ -23,8 +24,12 @@ CallMarkers markers_of(CallSyntax syntax) {
     case CallSyntax::kDeepseekV4:
       return {"<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>", kInvoke, kInvokeEnd, "", "\">"};
     case CallSyntax::kKimi:
-      return {"<|tool_calls_section_begin|>", "<|tool_calls_section_end|>", "<|tool_call_begin|>", "<|tool_call_end|>",
-              "functions.", "<|tool_call_argument_begin|>"};
+      return {"<|tool_calls_section_begin|>",
+              "<|tool_calls_section_end|>",
+              "<|tool_call_begin|>",
+              "<|tool_call_end|>",
+              "functions.",
+              "<|tool_call_argument_begin|>"};
     default:
       return {};
   }
@@ -33,7 +38,8 @@ CallMarkers markers_of(CallSyntax syntax) {
 bool ReplySyntax::needs(std::string_view token) const {
   using namespace harmony;
   const auto in_any = [&](std::initializer_list<std::string_view> markers) {
-    return std::ranges::any_of(markers, [&](auto marker) { return marker.find(token) != std::string_view::npos; });
+    return std::ranges::any_of(markers,
+                               [&](auto marker) { return marker.find(token) != std::string_view::npos; });
   };
   if (is_harmony()) return in_any({kStart, kChannel, kConstrain, kMessage, kEnd, kCall, kReturn});
   const CallMarkers own = markers_of(calls);
@@ -44,7 +50,8 @@ bool ReplySyntax::needs(std::string_view token) const {
 bool is_function_name(std::string_view name) {
   constexpr size_t kLongest = 128;
   return !name.empty() && name.size() <= kLongest && std::ranges::all_of(name, [](unsigned char c) {
-    return (c < 0x80 && std::isalnum(c) != 0) || std::string_view("_-.:/").find(static_cast<char>(c)) != std::string_view::npos;
+    return (c < 0x80 && std::isalnum(c) != 0) ||
+           std::string_view("_-.:/").find(static_cast<char>(c)) != std::string_view::npos;
   });
 }
 

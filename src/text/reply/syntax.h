@@ -8,7 +8,15 @@
 namespace baleen {
 
 // Harmony marks reasoning in its own way. All the others use kThinkBegin and kThinkEnd.
-enum class CallSyntax : uint8_t { kNone, kDeepseekV3, kDeepseekV31, kDeepseekV32, kDeepseekV4, kKimi, kHarmony };
+enum class CallSyntax : uint8_t {
+  kNone,
+  kDeepseekV3,
+  kDeepseekV31,
+  kDeepseekV32,
+  kDeepseekV4,
+  kKimi,
+  kHarmony
+};
 
 struct ReplySyntax {
   CallSyntax calls = CallSyntax::kNone;

@@ -31,6 +31,7 @@ struct Args {
   float logit_scale;
   const SampleRow* rows;
   const TokenBias* biases;
+  const uint32_t* masks;
   uint32_t* penalty_counts;
   TokenId* latest_tokens;
   SampleOutcome* outcomes;
@@ -68,9 +69,9 @@ __device__ __forceinline__ Standing load(const Slice& slice, const float* logits
   return finite ? leader.standing() : kNotFinite;
 }
 
-// Applies biases and penalties. Returns the best standing that this thread saw.
+// Applies biases, the mask and penalties. Returns the best standing that this thread saw.
 __device__ __forceinline__ Standing adjust(const Slice& slice, const SampleRow& row, const TokenBias* biases,
-                                           const uint32_t* counts) {
+                                           const uint32_t* masks, const uint32_t* counts) {
   for (int b = threadIdx.x; b < row.bias_count; b += kThreads) {
     const TokenBias bias = biases[row.first_bias + b];
     const int i = bias.token - slice.first;
@@ -80,6 +81,7 @@ __device__ __forceinline__ Standing adjust(const Slice& slice, const SampleRow& 
   Leader leader;
   const bool penalized = row.penalized();
   slice.for_each([&](float& value, TokenId token) {
+    if (!row.allows(masks, token)) value = -INFINITY;
     const uint32_t count = penalized ? counts[token] : 0;
     if (count != 0) {
       const auto in_output = static_cast<float>(count & ~kInPrompt);
@@ -150,10 +152,11 @@ __global__ void __launch_bounds__(kThreads, 2) sample_kernel(const __grid_consta
   }
 
   TokenId token = row.scored_token;
-  const bool adjusts = draws && (row.bias_count > 0 || row.penalized());
+  const bool adjusts = draws && row.adjusted();
   if (draws) {
     uint32_t* counts = args.penalty_counts + seat * args.vocabulary;
-    const Standing top = adjusts ? team.reduce<Largest>(adjust(slice, row, args.biases, counts)) : best;
+    const Standing top =
+        adjusts ? team.reduce<Largest>(adjust(slice, row, args.biases, args.masks, counts)) : best;
     // Penalties can overflow, and then there are no probabilities to draw by.
     const bool greedy = row.temperature == 0 || !isfinite(value_of(top));
     token = greedy ? token_of(top) : draw(team, slice, row, value_of(top), args.vocabulary);
@@ -188,6 +191,7 @@ void sample(Queue& queue, const SampleArgs& args) {
                 .logit_scale = args.logit_scale,
                 .rows = args.rows,
                 .biases = args.biases,
+                .masks = args.masks,
                 .penalty_counts = args.penalty_counts,
                 .latest_tokens = args.latest_tokens,
                 .outcomes = args.outcomes});
