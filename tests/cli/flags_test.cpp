@@ -73,6 +73,17 @@ TEST(Flags, TakeAnSglangLine) {
   EXPECT_THAT(s.notes, ElementsAre(HasSubstr("--chunked-prefill-size"), HasSubstr("--moe-a2a-backend")));
 }
 
+TEST(Flags, ChooseThePromptAndItsParsersInEitherSpelling) {
+  for (const char* parsers : {"deepseek_v4 --enable-auto-tool-choice --reasoning-parser deepseek_v4",
+                              "deepseekv4 --reasoning-parser deepseek-v4"}) {
+    const PromptOptions prompt =
+        serve(std::string("--tokenizer-mode deepseek_v4 --tool-call-parser ") + parsers).text.prompt;
+    EXPECT_EQ(prompt.encoder, CallSyntax::kDeepseekV4);
+    EXPECT_EQ(prompt.calls, CallSyntax::kDeepseekV4);
+    EXPECT_EQ(prompt.reasons, true);
+  }
+}
+
 TEST(Flags, ChooseTheFormats) {
   EXPECT_EQ(serve("--quantization w8a8_int8").model.scheme, Scheme::kW8a8Int8);
   EXPECT_EQ(serve("-q fp8").model.scheme, Scheme::kFp8);
@@ -98,7 +109,7 @@ TEST(Flags, WhatWouldChangeAResultIsRefusedByName) {
   for (const char* line :
        {"--pipeline-parallel-size 2", "--attn-cp-size 2", "--data-parallel-rank 1", "--headless",
         "--kv-cache-dtype fp8_e5m2", "--dtype float16", "--quantization awq", "--load-format gguf",
-        "--tokenizer-mode deepseek_v32", "--reasoning-parser deepseek_r1", "--tool-call-parser kimi_k2",
+        "--tokenizer-mode mistral", "--reasoning-parser granite", "--tool-call-parser hermes",
         "--speculative-algorithm NEXTN", R"(--speculative-config {"method":"mtp"})",
         "--additional-config.other 1", "--ep-dispatch-algorithm fake"}) {
     EXPECT_THAT([&] { serve(line); }, FailsWith<UsageError>(line + std::string(" is not supported: ")));

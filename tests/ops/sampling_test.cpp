@@ -16,6 +16,7 @@ struct Batch {
   float logit_scale = 1.0F;
   std::vector<SampleRow> rows;
   std::vector<TokenBias> biases;
+  std::vector<uint32_t> masks;
   std::vector<uint32_t> counts;
 
   // Plain draws at temperature one, with the logprob of the token.
@@ -66,6 +67,7 @@ HostMatrix sample(Backend& device, const Batch& batch, int first, int count) {
       .logit_scale = batch.logit_scale,
       .rows = bench.array(batch.rows) + first,
       .biases = bench.array(batch.biases),
+      .masks = bench.array(batch.masks),
       .penalty_counts = bench.array(counts, Workbench::Access::kWritable),
       .latest_tokens = bench.array(latest, Workbench::Access::kWritable),
       .outcomes = bench.output_array<SampleOutcome>(count),
@@ -199,6 +201,22 @@ TEST_P(Sample, TopP) {
 
 TEST_P(Sample, FiltersInTurn) { check_each(add_filters); }
 TEST_P(Sample, Biases) { check_each(add_biases); }
+
+// They leave half of the tokens, a few, or only the last.
+TEST_P(Sample, Masks) {
+  check_each([](Batch& batch, int r, Random& random) {
+    if (r % 2 == 1) add_filters(batch, r, random);
+    if (r % 5 == 0) batch.rows[r].temperature = 0;
+    const size_t first = batch.masks.size();
+    batch.rows[r].first_mask_word = static_cast<int32_t>(first);
+    const int size = batch.logits.cols;
+    batch.masks.resize(first + ceil_div(size, 32));
+    for (TokenId token = 0; token < size; ++token) {
+      if (token == size - 1 || (r % 3 < 2 && random.below(r % 3 == 0 ? 2 : size / 4) == 0))
+        batch.masks[first + token / 32] |= 1U << token % 32;
+    }
+  });
+}
 
 TEST_P(Sample, Penalties) {
   check_each([](Batch& batch, int r, Random& random) {

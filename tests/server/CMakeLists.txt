@@ -7,7 +7,7 @@ target_link_libraries(baleen_test_client PUBLIC baleen_core nlohmann_json::nlohm
 
 baleen_test(server
   SOURCES answers_test.cpp connections_test.cpp experts_test.cpp hand_off_test.cpp json_test.cpp
-          operations_test.cpp requests_test.cpp scripted_service.cpp test_server.cpp
+          operations_test.cpp requests_test.cpp scripted_service.cpp test_server.cpp tools_test.cpp
   LINKS baleen_server baleen_test_checkpoints baleen_test_client baleen_test_tokenizer)
 
 baleen_fuzzer(request

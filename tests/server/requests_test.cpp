@@ -226,7 +226,7 @@ TEST_F(Requests, TextFarPastTheContextIsRefusedEarlyAndNoOtherIs) {
 
 TEST_F(Requests, WhatIsNotBuiltIsRefusedByName) {
   const Json fields = R"({"tools": [{"type": "function"}], "tool_choice": "required", "functions": [{}],
-      "response_format": {"type": "json_object"}, "guided_regex": "a+", "structured_outputs": {"regex": "a"},
+      "response_format": {"type": "structural_tag"}, "guided_regex": "a+", "structured_outputs": {"regex": "a"},
       "use_beam_search": true, "best_of": 2, "suffix": "x", "truncate_prompt_tokens": 5, "bad_words": ["a"],
       "modalities": ["audio"], "cache_salt": "s"})"_j;
   EXPECT_TRUE(is_error(complete(R"({"kv_transfer_params": {"do_remote_decode": true}})"), 400,

@@ -25,7 +25,7 @@ class Probe {
     if (question.contains("load")) {
       const Tokenizer& tokenizer =
           tokenizer_.emplace(Tokenizer::load(question.at("load").get<std::string>()));
-      PromptOptions options;
+      PromptOptions options{.folder = question.at("load").get<std::string>()};
       if (question.contains("template")) options.chat_template = question.at("template").get<std::string>();
       encoder_ = make_prompt_encoder(tokenizer, options);
       return {{"size", tokenizer.size()}};

@@ -148,6 +148,7 @@ class RemoteResponder final : public Responder {
     if (options_.temperature) body["temperature"] = *options_.temperature;
 
     std::string finish_reason;
+    bool reasoning = false;
     const auto read_events = [&](std::string& pending) {
       size_t begin = 0;
       for (size_t end = 0; (end = pending.find('\n', begin)) != std::string::npos; begin = end + 1) {
@@ -155,7 +156,12 @@ class RemoteResponder final : public Responder {
         if (!line.starts_with("data:")) continue;
         const Json event = Json::parse(line.substr(5), nullptr, false);
         require(!event.contains("error"), "the server failed: {:.500}", text_at(event, "/error/message"));
-        listener.text(text_at(event, "/choices/0/delta/content"));
+        // Shown as a model that is loaded here would write it.
+        const std::string thought = text_at(event, "/choices/0/delta/reasoning_content");
+        const std::string content = text_at(event, "/choices/0/delta/content");
+        reasoning |= !thought.empty();
+        const bool ends = !content.empty() && std::exchange(reasoning, false);
+        listener.text(fmt::format("{}{}{}", thought, ends ? "</think>" : "", content));
         if (finish_reason.empty()) finish_reason = text_at(event, "/choices/0/finish_reason");
       }
       pending.erase(0, begin);

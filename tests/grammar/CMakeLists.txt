@@ -1,0 +1,1 @@
+baleen_test(grammar SOURCES grammar_test.cpp LINKS baleen_grammar baleen_test_tokenizer)
