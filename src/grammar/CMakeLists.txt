@@ -17,6 +17,6 @@ target_include_directories(xgrammar SYSTEM
   PRIVATE ${XGRAMMAR_SOURCE}/3rdparty/picojson)
 
 baleen_library(grammar
-  SOURCES grammar.cpp schema.cpp shape.cpp
+  SOURCES grammar.cpp schema.cpp shape.cpp utf8_sieve.cpp
   PUBLIC baleen_text
   PRIVATE nlohmann_json::nlohmann_json xgrammar)

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/units.h"
+#include "grammar/utf8_sieve.h"
 
 namespace {
 
@@ -31,6 +31,11 @@ void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/, co
 
 namespace baleen {
 
+struct CompiledShape {
+  xgrammar::CompiledGrammar grammar;
+  std::shared_ptr<const Utf8Sieve> sieve;
+};
+
 Grammars::Grammars(Tokenizer tokenizer, int vocabulary, std::vector<TokenId> end_tokens, ReplySyntax syntax)
     : tokenizer_(std::move(tokenizer)),
       vocabulary_(vocabulary),
@@ -46,6 +51,7 @@ void Grammars::sort_vocabulary() {
     const std::string_view bytes = tokenizer_.bytes(token);
     if (!tokenizer_.is_special(token) || syntax_.needs(bytes)) texts[token] = bytes;
   }
+  sieve_ = std::make_shared<Utf8Sieve>(texts);
   const xgrammar::TokenizerInfo info(texts, xgrammar::VocabType::RAW, vocabulary_, end_tokens_);
   compiler_ = std::make_unique<xgrammar::GrammarCompiler>(info, /*max_threads=*/1, /*cache_enabled=*/true,
                                                           kCacheBytes);
@@ -61,25 +67,29 @@ Grammar Grammars::compile(const std::string& tag, const std::string& param) {
     if (const auto* error = std::get_if<xgrammar::StructuralTagError>(&read))
       fail("{}", std::visit([](const auto& each) { return std::string(each.what()); }, *error));
     require(first_warning.empty(), "{}", first_warning);
-    return std::make_shared<const xgrammar::CompiledGrammar>(
-        compiler_->CompileGrammar(std::get<xgrammar::Grammar>(read)));
+    return std::make_shared<CompiledShape>(compiler_->CompileGrammar(std::get<xgrammar::Grammar>(read)),
+                                           sieve_);
   } catch (const std::exception& error) {
     reject(param, "the schema in {} cannot be enforced: {:.400}", param, error.what());
   }
 }
 
 Guide::Guide(const Grammar& grammar)
-    : matcher_(std::make_unique<xgrammar::GrammarMatcher>(*grammar)),
-      vocabulary_(grammar->GetTokenizerInfo().GetVocabSize()) {}
+    : matcher_(std::make_unique<xgrammar::GrammarMatcher>(grammar->grammar)), sieve_(grammar->sieve) {}
 
 Guide::Guide(Guide&&) noexcept = default;
 Guide& Guide::operator=(Guide&&) noexcept = default;
 Guide::~Guide() = default;
 
-bool Guide::advance(TokenId token) { return matcher_->AcceptToken(token); }
+bool Guide::advance(TokenId token) {
+  if (!sieve_->allows(within_character_, token) || !matcher_->AcceptToken(token)) return false;
+  within_character_ = sieve_->after(within_character_, token);
+  return true;
+}
 
 std::vector<uint32_t> Guide::mask() {
-  int64_t count = ceil_div(vocabulary_, 32);
+  const std::span<const uint32_t> well_formed = sieve_->mask(within_character_);
+  int64_t count = std::ssize(well_formed);
   std::vector<uint32_t> words(count);
   DLTensor view{.data = words.data(),
                 .device = {kDLCPU, 0},
@@ -87,7 +97,7 @@ std::vector<uint32_t> Guide::mask() {
                 .dtype = xgrammar::GetBitmaskDLType(),
                 .shape = &count};
   matcher_->FillNextTokenBitmask(&view);
-  words.back() &= ~uint32_t{0} >> (32 * count - vocabulary_);
+  std::ranges::transform(words, well_formed, words.begin(), std::bit_and());
   require(std::ranges::count(words, 0) < count, "no token of this model can continue the structured answer");
   return words;
 }

@@ -12,14 +12,15 @@
 #include "text/tokenizer.h"
 
 namespace xgrammar {
-class CompiledGrammar;
 class GrammarCompiler;
 class GrammarMatcher;
 }  // namespace xgrammar
 
 namespace baleen {
 
-using Grammar = std::shared_ptr<const xgrammar::CompiledGrammar>;
+class Utf8Sieve;
+struct CompiledShape;
+using Grammar = std::shared_ptr<const CompiledShape>;
 
 // Compiles for one model, and remembers the latest. Any thread may call it.
 class Grammars {
@@ -40,6 +41,7 @@ class Grammars {
   ReplySyntax syntax_;
   std::once_flag sorted_;  // at the first use, so that it does not slow the start
   std::unique_ptr<xgrammar::GrammarCompiler> compiler_;
+  std::shared_ptr<const Utf8Sieve> sieve_;
 };
 
 // Follows one answer through a grammar.
@@ -57,7 +59,8 @@ class Guide {
 
  private:
   std::unique_ptr<xgrammar::GrammarMatcher> matcher_;
-  int vocabulary_;
+  std::shared_ptr<const Utf8Sieve> sieve_;
+  uint8_t within_character_ = 0;
 };
 
 }  // namespace baleen
