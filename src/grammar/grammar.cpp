@@ -31,9 +31,29 @@ void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/, co
 
 namespace baleen {
 
+namespace {
+
+bool is_control(unsigned char c) { return c < ' ' && c != '\n' && c != '\r'; }
+
+bool has(const std::vector<uint32_t>& mask, std::optional<TokenId> token) {
+  return token && (mask[*token / 32] >> (*token % 32) & 1) != 0;
+}
+
+}  // namespace
+
+// What XGrammar allows and should not.
+struct Corrections {
+  Utf8Sieve sieve;
+  // In a string of bounded length it takes control characters, which JSON does not. That is the one place
+  // where it takes a tab and no line feed.
+  std::optional<TokenId> tab;
+  std::optional<TokenId> line_feed;
+  std::vector<TokenId> with_controls;
+};
+
 struct CompiledShape {
   xgrammar::CompiledGrammar grammar;
-  std::shared_ptr<const Utf8Sieve> sieve;
+  std::shared_ptr<const Corrections> corrections;
 };
 
 Grammars::Grammars(Tokenizer tokenizer, int vocabulary, std::vector<TokenId> end_tokens, ReplySyntax syntax)
@@ -47,11 +67,16 @@ Grammars::~Grammars() = default;
 void Grammars::sort_vocabulary() {
   constexpr int64_t kCacheBytes = 256 * kMiB;
   std::vector<std::string> texts(vocabulary_);
+  std::vector<TokenId> with_controls;
   for (TokenId token = 0; token < vocabulary_; ++token) {
     const std::string_view bytes = tokenizer_.bytes(token);
+    // One that opens a string could bring a control character into it unseen.
+    if (std::any_of(std::ranges::find(bytes, '"'), bytes.end(), is_control)) continue;
     if (!tokenizer_.is_special(token) || syntax_.needs(bytes)) texts[token] = bytes;
+    if (std::ranges::any_of(bytes, is_control)) with_controls.push_back(token);
   }
-  sieve_ = std::make_shared<Utf8Sieve>(texts);
+  corrections_ = std::make_shared<Corrections>(Utf8Sieve(texts), tokenizer_.find("\t"), tokenizer_.find("\n"),
+                                               std::move(with_controls));
   const xgrammar::TokenizerInfo info(texts, xgrammar::VocabType::RAW, vocabulary_, end_tokens_);
   compiler_ = std::make_unique<xgrammar::GrammarCompiler>(info, /*max_threads=*/1, /*cache_enabled=*/true,
                                                           kCacheBytes);
@@ -68,27 +93,28 @@ Grammar Grammars::compile(const std::string& tag, const std::string& param) {
       fail("{}", std::visit([](const auto& each) { return std::string(each.what()); }, *error));
     require(first_warning.empty(), "{}", first_warning);
     return std::make_shared<CompiledShape>(compiler_->CompileGrammar(std::get<xgrammar::Grammar>(read)),
-                                           sieve_);
+                                           corrections_);
   } catch (const std::exception& error) {
     reject(param, "the schema in {} cannot be enforced: {:.400}", param, error.what());
   }
 }
 
 Guide::Guide(const Grammar& grammar)
-    : matcher_(std::make_unique<xgrammar::GrammarMatcher>(grammar->grammar)), sieve_(grammar->sieve) {}
+    : matcher_(std::make_unique<xgrammar::GrammarMatcher>(grammar->grammar)),
+      corrections_(grammar->corrections) {}
 
 Guide::Guide(Guide&&) noexcept = default;
 Guide& Guide::operator=(Guide&&) noexcept = default;
 Guide::~Guide() = default;
 
 bool Guide::advance(TokenId token) {
-  if (!sieve_->allows(within_character_, token) || !matcher_->AcceptToken(token)) return false;
-  within_character_ = sieve_->after(within_character_, token);
+  if (!corrections_->sieve.allows(within_character_, token) || !matcher_->AcceptToken(token)) return false;
+  within_character_ = corrections_->sieve.after(within_character_, token);
   return true;
 }
 
 std::vector<uint32_t> Guide::mask() {
-  const std::span<const uint32_t> well_formed = sieve_->mask(within_character_);
+  const std::span<const uint32_t> well_formed = corrections_->sieve.mask(within_character_);
   int64_t count = std::ssize(well_formed);
   std::vector<uint32_t> words(count);
   DLTensor view{.data = words.data(),
@@ -98,6 +124,9 @@ std::vector<uint32_t> Guide::mask() {
                 .shape = &count};
   matcher_->FillNextTokenBitmask(&view);
   std::ranges::transform(words, well_formed, words.begin(), std::bit_and());
+  if (within_character_ != 0 || (has(words, corrections_->tab) && !has(words, corrections_->line_feed))) {
+    for (const TokenId token : corrections_->with_controls) words[token / 32] &= ~(1U << (token % 32));
+  }
   require(std::ranges::count(words, 0) < count, "no token of this model can continue the structured answer");
   return words;
 }

@@ -18,7 +18,7 @@ class GrammarMatcher;
 
 namespace baleen {
 
-class Utf8Sieve;
+struct Corrections;
 struct CompiledShape;
 using Grammar = std::shared_ptr<const CompiledShape>;
 
@@ -41,7 +41,7 @@ class Grammars {
   ReplySyntax syntax_;
   std::once_flag sorted_;  // at the first use, so that it does not slow the start
   std::unique_ptr<xgrammar::GrammarCompiler> compiler_;
-  std::shared_ptr<const Utf8Sieve> sieve_;
+  std::shared_ptr<const Corrections> corrections_;
 };
 
 // Follows one answer through a grammar.
@@ -59,7 +59,7 @@ class Guide {
 
  private:
   std::unique_ptr<xgrammar::GrammarMatcher> matcher_;
-  std::shared_ptr<const Utf8Sieve> sieve_;
+  std::shared_ptr<const Corrections> corrections_;
   uint8_t within_character_ = 0;
 };
 

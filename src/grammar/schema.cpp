@@ -145,19 +145,6 @@ class Walk {
       schema["properties"].emplace(name.get<std::string>(), schema.value("additionalProperties", Json(true)));
     }
     if (schema.contains("pattern")) schema.erase("format");
-    bound_length(schema, path);
-  }
-
-  // XGrammar's own bounded strings let control characters through, which JSON does not.
-  void bound_length(Json& schema, const std::string& path) const {
-    if (!schema.contains("minLength") && !schema.contains("maxLength")) return;
-    if (schema.contains("pattern")) refuse(path, "a length beside pattern is not supported");
-    if (schema.contains("format")) refuse(path, "a length beside format is not supported");
-    const std::string pattern = fmt::format(R"(^[^"\\\x00-\x1f]{{{},{}}}$)", schema.value("minLength", 0),
-                                            schema.contains("maxLength") ? schema["maxLength"].dump() : "");
-    schema.erase("minLength");
-    schema.erase("maxLength");
-    schema["pattern"] = pattern;
   }
 
   const std::string& param_;

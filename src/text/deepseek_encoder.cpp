@@ -54,8 +54,13 @@ class Rendering {
 
     const Value drops = member(arguments_, "drop_thinking");
     keeps_reasoning_ = v4_ && (member(arguments_, "tools").truthy() || (drops.is<bool>() && !drops.truthy()));
+    // OpenAI's clients begin with a developer's message where others have the system's.
+    if (messages_.size() > 1 && role_at(0) == "developer") {
+      messages_[0] = jinja::Dict{{{jinja::literal("role"), jinja::literal("system")},
+                                  {jinja::literal("content"), member(messages_[0], "content")}}};
+    }
     sort_results();
-    // As in the makers' encoders, a developer's message goes with the reasoning of its turn.
+    // As in the makers' encoders, any other goes with the reasoning of its turn.
     if (thinks_ && !keeps_reasoning_) {
       const auto earlier = messages_.begin() + static_cast<ptrdiff_t>(last_question());
       messages_.erase(std::remove_if(messages_.begin(), earlier,

@@ -194,7 +194,7 @@ TEST_F(Connections, AClientThatNeverReadsIsDroppedWithItsAnswerUnmade) {
 // Holds up whoever renders a prompt, until released.
 class BlockingEncoder : public PromptEncoder {
  public:
-  explicit BlockingEncoder(const Tokenizer& tokenizer) : PromptEncoder(tokenizer) {}
+  explicit BlockingEncoder(const Tokenizer& tokenizer) : PromptEncoder(tokenizer, "") {}
   std::string chat_template() const override { return ""; }
   MarkedText render(const Chat&) const override {
     entered.count_down();

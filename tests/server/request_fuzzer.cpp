@@ -82,6 +82,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static TinyModel tiny;
   tiny.service.share_prompts();
   ServedModel model = tiny.served;
+  const auto syntax = static_cast<CallSyntax>(size % 7);
+  const auto encoder = make_prompt_encoder(
+      tiny.tokenizer, {.chat_template = "{{ messages }}{{ tools }}", .calls = syntax, .reasons = true});
+  if (syntax != CallSyntax::kNone) model.prompt_encoder = encoder.get();
   if (size % 4 == 0) {
     model.tokenizer = nullptr;
     model.prompt_encoder = nullptr;

@@ -124,6 +124,13 @@ TEST_F(CodedFormat, EarlierReasoningIsDroppedAndTheEffortsTextIsTheReleasesOwn) 
               FailsWith<BadRequest>("reasoning_effort must be"));
 }
 
+TEST_F(CodedFormat, ADevelopersOpeningMessageIsNeverDropped) {
+  open("encoding_dsv4.py");
+  const Json messages =
+      Json::parse(R"([{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "q"}])");
+  EXPECT_EQ(render(messages, {{"thinking", true}}), "Be brief.<｜User｜>q<｜Assistant｜><think>");
+}
+
 TEST_F(CodedFormat, AnEncoderThatLacksATextStopsTheStart) {
   EXPECT_THAT([&] { open("encoding_dsv4.py", ""); }, FailsWith("REASONING_EFFORT_MAX"));
   EXPECT_THAT([&] { open("encoding_dsv4.py", "REASONING_EFFORT_MAX = ''\nTOOLS_TEMPLATE = '{novel}'"); },

@@ -88,7 +88,7 @@ class RowSampler {
       for (int b = row.first_bias; b < row.first_bias + row.bias_count; ++b) {
         adjusted_[args_.biases[b].token] += args_.biases[b].bias;
       }
-      for (TokenId token = 0; row.masked() && std::cmp_less(token, size_); ++token) {
+      for (TokenId token = 0; row.masked() && token < static_cast<TokenId>(size_); ++token) {
         if (!row.allows(args_.masks, token)) adjusted_[token] = -INFINITY;
       }
       uint32_t* counts = row.penalized() ? args_.penalty_counts + seat * size_ : nullptr;
