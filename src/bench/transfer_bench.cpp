@@ -152,7 +152,6 @@ TransferBenchResult bench_transfer(Backend& backend, const TransferBenchOptions&
   }
   std::vector<double> times[3];
   for (int repeat = 0; repeat < options.repeats; ++repeat) {
-    rig.time(in_order);  // a GPU has dozed off during the last run, and takes milliseconds to wake
     times[0].push_back(rig.time(in_order));
     times[1].push_back(rig.time(scattered));
     times[2].push_back(time_bare_link(bytes, slot_bytes, kSlotsPerPeer));

@@ -45,7 +45,8 @@ bool has(const std::vector<uint32_t>& mask, std::optional<TokenId> token) {
 struct Corrections {
   Utf8Sieve sieve;
   // In a string of bounded length it takes control characters, which JSON does not. That is the one place
-  // where it takes a tab and no line feed.
+  // where it takes a tab and no line feed. Within a character it takes neither, so there they are left out
+  // too.
   std::optional<TokenId> tab;
   std::optional<TokenId> line_feed;
   std::vector<TokenId> with_controls;
