@@ -93,8 +93,10 @@ Grammar Grammars::compile(const std::string& tag, const std::string& param) {
     if (const auto* error = std::get_if<xgrammar::StructuralTagError>(&read))
       fail("{}", std::visit([](const auto& each) { return std::string(each.what()); }, *error));
     require(first_warning.empty(), "{}", first_warning);
-    return std::make_shared<CompiledShape>(compiler_->CompileGrammar(std::get<xgrammar::Grammar>(read)),
-                                           corrections_);
+    Grammar grammar = std::make_shared<CompiledShape>(
+        compiler_->CompileGrammar(std::get<xgrammar::Grammar>(read)), corrections_);
+    Guide(grammar).mask();  // throws if nothing at all fits
+    return grammar;
   } catch (const std::exception& error) {
     reject(param, "the schema in {} cannot be enforced: {:.400}", param, error.what());
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <span>
 
 #include "core/error.h"
@@ -11,6 +12,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 using Keywords = std::span<const char* const>;
+
+constexpr size_t kLongestName = 256;  // that a reference can use
 
 constexpr const char* kIgnored[] = {"not",
                                     "if",
@@ -59,6 +62,7 @@ class Walk {
   void visit(Json& schema, const std::string& path, int depth) {
     if (depth > kMaxSchemaDepth) refuse(path, fmt::format("schemas may be nested {} deep", kMaxSchemaDepth));
     count(path, 1);
+    visited_.insert(path);
     if (schema.is_boolean()) return;
     if (!schema.is_object()) refuse(path, "a schema must be an object or a boolean");
     if (const char* key = any_of(schema, kIgnored)) refuse(path, fmt::format("{} is not supported", key));
@@ -73,8 +77,19 @@ class Walk {
     }
     for (const char* key : {"properties", "$defs", "definitions", "prefixItems", "anyOf", "oneOf", "allOf"}) {
       if (!schema.contains(key)) continue;
-      for (const auto& [name, part] : schema[key].items())
-        visit(part, fmt::format("{}/{}/{:.40}", path, key, name), depth + 1);
+      for (const auto& [name, part] : schema[key].items()) {
+        const bool plain =
+            !name.empty() && name.size() <= kLongestName && name.find('/') == std::string::npos;
+        visit(part, fmt::format("{}/{}/{}", path, key, plain ? name : "?"), depth + 1);
+      }
+    }
+  }
+
+  // Anywhere else, what they lead to has not been checked.
+  void check_references() const {
+    for (const auto& [target, path] : references_) {
+      if (!visited_.contains(target))
+        refuse(path, fmt::format("$ref must lead to a part of this schema, and {:.80?} does not", target));
     }
   }
 
@@ -96,7 +111,7 @@ class Walk {
         refuse(path, fmt::format("{} beside {} is not supported", other, key));
     }
     Json& value = schema[std::string(key)];
-    if (key == "$ref") check_reference(value, path);
+    if (key == "$ref") references_.emplace_back(value.is_string() ? value.get<std::string>() : "", path);
     if (key == "allOf" && value.size() > 1) refuse(path, "allOf with several schemas is not supported");
     if (key == "const" && !fits_type(value, schema)) refuse(path, "const is not of its type");
     if (key == "enum" && value.is_array()) {
@@ -111,14 +126,6 @@ class Walk {
     };
     if (!std::ranges::all_of(value, has_same_type))
       refuse(path, fmt::format("type beside {} must be in each branch too", key));
-  }
-
-  // Anywhere else, what it leads to might not have been checked.
-  void check_reference(const Json& value, const std::string& path) const {
-    const std::string target = value.is_string() ? value.get<std::string>() : "";
-    if (target != "#" && !target.starts_with("#/$defs/") && !target.starts_with("#/definitions/") &&
-        !target.starts_with("#/properties/"))
-      refuse(path, "$ref must be # or lead into its $defs, definitions or properties");
   }
 
   void complete(Json& schema, const std::string& path) const {
@@ -144,17 +151,28 @@ class Walk {
         refuse(path, "required must list properties");
       schema["properties"].emplace(name.get<std::string>(), schema.value("additionalProperties", Json(true)));
     }
+    // XGrammar recurses into a pattern's brackets, and makes a rule for every property at every count.
+    if (schema.value("pattern", Json()).dump().size() > kMaxPatternBytes)
+      refuse(path, fmt::format("a pattern may have {} bytes", kMaxPatternBytes));
+    if ((schema.contains("minProperties") || schema.contains("maxProperties")) &&
+        schema.contains("properties") && schema["properties"].size() > kMaxCountedProperties)
+      refuse(path, fmt::format("a bound on the number of properties may have {} listed beside it",
+                               kMaxCountedProperties));
     if (schema.contains("pattern")) schema.erase("format");
   }
 
   const std::string& param_;
   size_t parts_ = 0;
+  std::set<std::string> visited_;
+  std::vector<std::pair<std::string, std::string>> references_;  // and where each is
 };
 
 }  // namespace
 
 Json enforceable_schema(Json schema, const std::string& param) {
-  Walk(param).visit(schema, "#", 0);
+  Walk walk(param);
+  walk.visit(schema, "#", 0);
+  walk.check_references();
   return schema;
 }
 

@@ -10,6 +10,8 @@ namespace baleen {
 inline constexpr int kMaxSchemaDepth = 32;
 inline constexpr int kMaxSchemaParts = 5000;   // subschemas and the values of enums
 inline constexpr int kMaxSchemaCount = 10000;  // any bound on a length, or on a number of items or properties
+inline constexpr size_t kMaxPatternBytes = 1024;
+inline constexpr size_t kMaxCountedProperties = 32;
 
 // The same JSON Schema, in the form in which XGrammar enforces all of it. Throws BadRequest, for `param`, if
 // it is too large or has a keyword that would be ignored.

@@ -272,7 +272,13 @@ class DeepseekEncoder final : public PromptEncoder {
           "continue_final_message",
           "continue_final_message needs the assistant's message last, and add_generation_prompt to be false");
     }
-    return Rendering(texts_, syntax_, chat, std::move(arguments)).run();
+    try {
+      return Rendering(texts_, syntax_, chat, std::move(arguments)).run();
+    } catch (const BadRequest&) {
+      throw;
+    } catch (const Error& error) {
+      reject("messages", "the prompt cannot be rendered: {}", error.what());
+    }
   }
 
   std::string chat_template() const override { return {}; }
