@@ -18,7 +18,9 @@ from pathlib import Path
 
 
 def pip(*words: str) -> str:
-    return subprocess.run([sys.executable, "-m", "pip", *words], check=True, capture_output=True, text=True).stdout
+    return subprocess.run(
+        [sys.executable, "-m", "pip", *words], check=True, capture_output=True, text=True
+    ).stdout
 
 
 def index_url() -> str:
