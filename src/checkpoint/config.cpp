@@ -11,7 +11,7 @@
 #include "checkpoint/rotary.h"
 #include "core/error.h"
 #include "core/units.h"
-#include "ops/sampling.h"
+#include "ops/speculation.h"
 
 namespace baleen {
 namespace {
@@ -165,6 +165,17 @@ void impose_scheme(ModelConfig& config, Scheme scheme) {
           "--quantization {} is not supported for {}'s stacked experts", name_of(scheme),
           gpt_oss ? "gpt-oss" : "Granite");
   config.formats = imposed(config.formats, scheme, config.moe.has_value());
+}
+
+void ask_for_drafts(ModelConfig& config, int drafts) {
+  require(drafts >= 0 && drafts <= kMaxDrafts, "MTP takes 1 to {} drafts, not {}", kMaxDrafts, drafts);
+  require(drafts == 0 || config.draft_layers > 0,
+          "MTP needs a draft layer, and this {} checkpoint has {}; leave out --speculative-config and "
+          "--speculative-algorithm",
+          config.model_type,
+          config.dspark ? "a DSpark drafter in its place, which is not supported"
+                        : "none (num_nextn_predict_layers)");
+  config.drafts = drafts;
 }
 
 void merge_generation_config(ModelConfig& config, std::string_view json, std::string_view origin) {

@@ -38,14 +38,15 @@ class TableBuilder {
 
   // With Llama's names: the projections and the cache; a layer's norms; and the whole model but its blocks.
   void grouped_attention(const std::string& prefix);
-  std::string decoder_layer(int index, AddBlocks add_blocks);
+  std::string decoder_layer(AddBlocks add_blocks);
   void decoder(AddBlocks add_blocks);
+
+  bool in_draft_layer() const { return layer >= config.layers; }
 
   const ModelConfig& config;
   // Of what is added next.
   DType norm_dtype;
-  int layer = 0;
-  bool draft = false;
+  int layer = 0;  // as it is run
 
  private:
   TensorSpec& add(TensorSpec spec);
