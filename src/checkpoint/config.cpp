@@ -132,6 +132,12 @@ bool unwrap_text_model(nlohmann::json& root, std::string_view origin) {
 
 }  // namespace
 
+const IndexerConfig* indexer_of(const ModelConfig& config) {
+  if (const auto* compressed = std::get_if<CompressedConfig>(&config.attention)) return &compressed->indexer;
+  const auto* latent = std::get_if<LatentConfig>(&config.attention);
+  return latent != nullptr && latent->indexer ? &*latent->indexer : nullptr;
+}
+
 ModelConfig parse_config(std::string_view json, std::string_view origin, std::string_view overrides) {
   nlohmann::json root = parse_json(json, origin);
   const bool wrapped = unwrap_text_model(root, origin);

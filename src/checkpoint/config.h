@@ -146,6 +146,9 @@ struct ModelConfig {
   }
 };
 
+// Null where attention has none.
+const IndexerConfig* indexer_of(const ModelConfig& config);
+
 // `overrides` is a JSON object whose keys replace the config's own, or is empty. `origin` names the file in
 // errors.
 ModelConfig parse_config(std::string_view json, std::string_view origin, std::string_view overrides = {});

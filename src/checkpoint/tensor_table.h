@@ -3,6 +3,7 @@
 // What an architecture is made of: its weights, with how ranks divide them and what each becomes on a device,
 // and its caches. The loader and the memory plan both work from this.
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -33,6 +34,11 @@ enum class TensorRole : uint8_t {
   kPickTable,   // each token's experts, which are stored as I64 and read as F32
   kStreamMix,   // gives the mixtures of several residual streams
 };
+
+// Of an MLP's gate, up and down projections.
+using MlpNames = std::array<std::string_view, 3>;
+inline constexpr MlpNames kLlamaMlpNames = {"gate_proj", "up_proj", "down_proj"};
+inline constexpr MlpNames kV4MlpNames = {"w1", "w3", "w2"};
 
 // The lines of a memory plan.
 enum class WeightKind : uint8_t {

@@ -21,8 +21,7 @@ size_t driver_allowance(const StepPlan& steps, const NodeTraits& node) {
 
 size_t graph_allowance(const StepPlan& steps, int passes, const ModelConfig& config) {
   // Layers with an indexer or compressors have more launches.
-  const auto* latent = std::get_if<LatentConfig>(&config.attention);
-  const int weight = std::holds_alternative<CompressedConfig>(config.attention) ? 3 : latent != nullptr && latent->indexer ? 2 : 1;
+  const int weight = std::holds_alternative<CompressedConfig>(config.attention) ? 3 : indexer_of(config) != nullptr ? 2 : 1;
   const int layers = weight * (config.layers + config.drafts) + 1 + config.drafts;
   return (steps.layout().ranks() > 1 ? kLayerBytesAmongRanks : kLayerBytes) * layers * passes;
 }

@@ -15,7 +15,6 @@ namespace {
 
 constexpr int kRotaryChannels = 64;
 constexpr int kHeavyRatio = 128;
-constexpr TableBuilder::MlpNames kMlpNames = {"w1", "w3", "w2"};
 
 // The list goes on to the draft layers.
 std::vector<int> read_ratios(const Fields& fields, int layers) {
@@ -131,8 +130,8 @@ void add_experts(TableBuilder& table, const std::string& prefix) {
   } else {
     table.words(prefix + "gate.bias", {moe.rule.experts}, DType::kF32, TensorRole::kRouterBias);
   }
-  table.mlp(prefix + "experts.*.", moe.expert_width, Projections::kRoutedExperts, kMlpNames);
-  table.mlp(prefix + "shared_experts.", moe.shared_width, Projections::kSharedExperts, kMlpNames);
+  table.mlp(prefix + "experts.*.", moe.expert_width, Projections::kRoutedExperts, kV4MlpNames);
+  table.mlp(prefix + "shared_experts.", moe.shared_width, Projections::kSharedExperts, kV4MlpNames);
 }
 
 // Around a block there are three mixtures: of the streams into its input, of its output into the streams, and

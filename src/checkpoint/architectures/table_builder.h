@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,7 +13,6 @@ namespace baleen {
 // until the next.
 class TableBuilder {
  public:
-  using MlpNames = std::array<std::string_view, 3>;  // of gate, up and down
   // Is given what a layer's names begin with.
   using AddBlocks = void (*)(TableBuilder&, const std::string& prefix);
 
@@ -31,7 +29,7 @@ class TableBuilder {
   // One of attention's.
   TensorSpec& projection(const std::string& module, int rows, int cols, TensorRole role, Cut cut = {});
   void mlp(const std::string& prefix, int width, Projections kind,
-           const MlpNames& names = {"gate_proj", "up_proj", "down_proj"});
+           const MlpNames& names = kLlamaMlpNames);
   // [experts, 2 * width, hidden] and [experts, hidden, width].
   void stacked_experts(const std::string& input, const std::string& output, std::optional<Projections> kind);
   void cache(CacheSpec spec);
