@@ -56,7 +56,7 @@ std::string describe_memory(const Plan& plan) {
 
 std::string describe_formats(const ModelConfig& config, const StepPlan& steps) {
   return fmt::format("{}, {}; weights {}; activations {}; KV cache {}", config.model_type,
-                     counted(config.layers, "layer") + (config.drafts > 0 ? " and MTP with " + counted(config.drafts, "draft") : ""), describe(config.formats), name_of(steps.activations),
+                     counted(config.layers, "layer"), describe(config.formats), name_of(steps.activations),
                      name_of(steps.cache_dtype));
 }
 

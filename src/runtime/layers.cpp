@@ -2,16 +2,17 @@
 
 namespace baleen {
 
-void enqueue_layers(Stream& stream, const Model& model, std::span<const MicroBatch> batches, Range layers,
+void enqueue_layers(Stream& stream, const Model& model, std::span<const MicroBatch> batches,
                     const std::function<void(int lane, int layer)>& layer_done) {
+  const auto layers = static_cast<int>(batches.front().caches.size());
   const auto combine = [&](int lane, int layer) {
     model.run(stream, batches[lane], layer, Stage::kCombine);
-    if (layer_done) layer_done(lane, layer);
+    layer_done(lane, layer);
   };
 
-  for (int layer = layers.first; layer < layers.end(); ++layer) {
+  for (int layer = 0; layer < layers; ++layer) {
     for (int lane = 0; lane < std::ssize(batches); ++lane) {
-      if (layer == layers.first) {
+      if (layer == 0) {
         model.embed(stream, batches[lane]);
       } else {
         combine(lane, layer - 1);
@@ -23,7 +24,7 @@ void enqueue_layers(Stream& stream, const Model& model, std::span<const MicroBat
     }
   }
   for (int lane = 0; lane < std::ssize(batches); ++lane) {
-    combine(lane, layers.end() - 1);
+    combine(lane, layers - 1);
     model.finish(stream, batches[lane]);
   }
 }

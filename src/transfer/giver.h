@@ -22,7 +22,7 @@ class Giver {
 
   struct Goods {
     int group = 0;
-    PoolPages pages;
+    std::vector<PageId> pages;
     std::vector<std::byte> papers;
   };
 

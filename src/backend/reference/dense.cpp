@@ -2,7 +2,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "backend/host/rows.h"
 #include "backend/reference/operations.h"
 
 namespace baleen::reference {
@@ -48,14 +47,14 @@ std::vector<float> product_input(const Operand& input, int row, const Weight& we
 std::vector<float> multiply(const Weight& weight, std::span<const float> input) {
   std::vector<float> out(weight.shape.rows);
   for (size_t i = 0; i < out.size(); ++i)
-    out[i] = static_cast<float>(dot(weight.row(i), input.data(), weight.shape.cols) + (weight.bias.empty() ? 0 : weight.bias[i]));
+    out[i] = static_cast<float>(dot(weight.row(i), input.data(), weight.shape.cols));
   return out;
 }
 
 void embed(const EmbedArgs& args) {
   const auto& table = static_cast<const Weight&>(*args.table);
   for (int r = 0; r < args.out.rows; ++r) {
-    const TokenId token = resolved_token(args.tokens[r], args.latest_tokens);
+    const TokenId token = args.tokens[r] < 0 ? args.latest_tokens[~args.tokens[r]] : args.tokens[r];
     const int row = token - args.first_token;
     for (int c = 0; c < args.out.cols; ++c)
       args.out.row<float>(r)[c] = row >= 0 && row < table.shape.rows ? table.row(row)[c] * args.scale : 0.0F;
@@ -94,17 +93,9 @@ void linear(const LinearArgs& args) {
   }
 }
 
-void add_bias(const BiasArgs& args) {
-  for (int r = 0; r < args.rows.rows; ++r) host::add_bias(args, r);
-}
-
-void mix(const MixArgs& args) {
-  for (int r = 0; r < args.out.rows; ++r) host::mix(args, r);
-}
-
 void gather(const GatherArgs& args) {
   for (int r = 0; r < args.out.rows; ++r) {
-    if (args.indices[r] >= 0) std::memcpy(args.out.row(r), args.input.row(args.indices[r]), args.out.cols * size_of(args.out.dtype));
+    std::memcpy(args.out.row(r), args.input.row(args.indices[r]), args.out.cols * size_of(args.out.dtype));
   }
 }
 
