@@ -128,17 +128,23 @@ TEST_P(Failover, WithSparesEveryClientGetsTheWholeAnswer) {
 }
 
 TEST_P(Failover, StreamsGoOnFromTheirLastToken) {
+  // A signal may find its server between streams. Such a round must be right too, but does not count.
+  constexpr int kMostRounds = 8;
   for (const char* role : {"decode", "worker"}) {
-    Fleet fleet;
-    if (role == std::string_view("decode")) fleet.add("prefill", usual());
-    const ServerProcess* lost[] = {&fleet.add(role, usual()), &fleet.add(role, usual())};
-    fleet.add(role, usual());
-    const ServerProcess& router = fleet.route(patience_);
-    const Json answers = ask_all(router, [&](int count) {
-      if (count == 40 || count == 80) lost[count / 80]->signal(GetParam());
-    });
-    EXPECT_EQ(difference(expected_, answers), "") << role;
-    EXPECT_GT(router.metric("baleen:router_resumed_total"), 0) << role;
+    bool resumed = false;
+    for (int round = 0; round < kMostRounds && !resumed; ++round) {
+      Fleet fleet;
+      if (role == std::string_view("decode")) fleet.add("prefill", usual());
+      const ServerProcess* lost[] = {&fleet.add(role, usual()), &fleet.add(role, usual())};
+      fleet.add(role, usual());
+      const ServerProcess& router = fleet.route(patience_);
+      const Json answers = ask_all(router, [&](int count) {
+        if (count == 40 || count == 80) lost[count / 80]->signal(GetParam());
+      });
+      ASSERT_EQ(difference(expected_, answers), "") << role;
+      resumed = router.metric("baleen:router_resumed_total") > 0;
+    }
+    EXPECT_TRUE(resumed) << role;
   }
 }
 
