@@ -1,27 +1,56 @@
 #include "bench/bound.h"
 
+#include <algorithm>
+
 #include "checkpoint/tensor_table.h"
 
 namespace baleen {
 namespace {
 
-// Per pair of query and key, over all layers.
-struct AttentionCost {
-  double prompt_flops;
+// What a layer's attention does with one of its caches.
+struct Reading {
+  double prompt_flops;  // for a pair of query and key
   double generated_flops;
-  int cache_width;  // in one layer
+  int width;
+  int tokens_per_entry = 1;
+  int most_keys = 0;  // or 0 for all
+
+  double keys(double context) const {
+    const double entries = context / tokens_per_entry;
+    return most_keys > 0 ? std::min<double>(entries, most_keys) : entries;
+  }
 };
 
-AttentionCost attention_cost(const ModelConfig& config) {
-  const double multiply_adds = 2.0 * config.layers;
+void add_readings(const ModelConfig& config, int layer, std::vector<Reading>& readings) {
+  const double multiply_adds = 2.0 * config.heads();
+  const auto index = [&](const IndexerConfig& indexer, int ratio) {
+    readings.back().most_keys = indexer.kept_keys;
+    const double flops = 2.0 * indexer.heads * indexer.head_size;
+    readings.push_back({flops, flops, indexer.head_size, ratio});
+  };
   if (const auto* latent = std::get_if<LatentConfig>(&config.attention)) {
     using Shape = LatentShape;
-    return {multiply_adds * latent->heads * (Shape::kUnrotated + Shape::kRotary + Shape::kValue),
-            multiply_adds * latent->heads * (Shape::cache_width() + Shape::kLatent), Shape::cache_width()};
+    readings.push_back({multiply_adds * (Shape::kUnrotated + Shape::kRotary + Shape::kValue),
+                        multiply_adds * (Shape::cache_width() + Shape::kLatent), Shape::cache_width()});
+    if (latent->indexer) index(*latent->indexer, 1);
+  } else if (const auto* compressed = std::get_if<CompressedConfig>(&config.attention)) {
+    const double flops = multiply_adds * 2 * compressed->head_size;
+    const int ratio = compressed->ratio(layer);
+    readings.push_back({flops, flops, compressed->head_size, 1, compressed->window});
+    if (ratio > 0) readings.push_back({flops, flops, compressed->head_size, ratio});
+    if (ratio == CompressedConfig::kIndexedRatio) index(compressed->indexer, ratio);
+  } else {
+    const auto& grouped = std::get<GroupedConfig>(config.attention);
+    const double flops = multiply_adds * 2 * grouped.head_size;
+    readings.push_back({flops, flops, 2 * grouped.kv_heads * grouped.head_size, 1,
+                        grouped.windows.empty() ? 0 : grouped.windows[layer]});
   }
-  const auto& grouped = std::get<GroupedConfig>(config.attention);
-  const double flops = multiply_adds * grouped.heads * 2 * grouped.head_size;
-  return {flops, flops, 2 * grouped.kv_heads * grouped.head_size};
+}
+
+std::vector<Reading> readings_of(const ModelConfig& config) {
+  std::vector<Reading> readings;
+  for (int layer = 0; layer < config.layers; ++layer) add_readings(config, layer, readings);
+  return readings;
 }
 
 // Routed experts are numbered tensors or one stack.
@@ -39,7 +68,7 @@ Cost product_cost(const ModelConfig& config, double rows, double logit_rows, dou
   };
   const TensorRole head = config.tied_embeddings ? TensorRole::kEmbedding : TensorRole::kHead;
   for (const TensorSpec& tensor : tensor_table(config)) {
-    if (tensor.draft || tensor.shape.size() < 2) continue;
+    if (tensor.draft || tensor.shape.size() < 2 || tensor.role == TensorRole::kPickTable) continue;
     if (tensor.role == head) {
       add(tensor.matrix(), 1, logit_rows);
     } else if (is_routed(tensor)) {
@@ -56,16 +85,19 @@ Cost product_cost(const ModelConfig& config, double rows, double logit_rows, dou
 
 Cost prefill_cost(const ModelConfig& config, int tokens, double distinct_experts) {
   Cost cost = product_cost(config, tokens, 1, distinct_experts);
-  cost.flops += attention_cost(config).prompt_flops * tokens * (tokens + 1) / 2;
+  for (const Reading& reading : readings_of(config)) {
+    for (int seen = 1; seen <= tokens; ++seen) cost.flops += reading.prompt_flops * reading.keys(seen);
+  }
   return cost;
 }
 
 Cost decode_cost(const ModelConfig& config, DType cache, int batch, double context, double distinct_experts) {
   Cost cost = product_cost(config, batch, batch, distinct_experts);
-  const AttentionCost attention = attention_cost(config);
-  cost.flops += attention.generated_flops * batch * context;
-  cost.bytes +=
-      static_cast<double>(cache_token_bytes(cache, attention.cache_width)) * config.layers * batch * context;
+  for (const Reading& reading : readings_of(config)) {
+    cost.flops += reading.generated_flops * batch * reading.keys(context);
+    cost.bytes +=
+        static_cast<double>(cache_token_bytes(cache, reading.width)) * batch * reading.keys(context);
+  }
   return cost;
 }
 

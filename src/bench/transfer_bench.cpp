@@ -25,15 +25,14 @@ constexpr int kLatentWidth = 576;
 // One server's KV, and its staging.
 struct Pool {
   Pool(Backend& backend, const KvFormat& format, int pages, size_t staging_bytes)
-      : layer_bytes(pages * format.page_bytes(1)),
+      : layer_bytes(pages * format.kinds[0].page_bytes(1)),
         staging(backend.allocate_host(staging_bytes)),
         site{.port = {.memory = {staging.get(), staging_bytes}},
              .failed = [this](const std::string& why) { fail(why); }},
         store(format, 1) {
-    std::vector<PagedCache> caches;
-    caches.reserve(format.layers);
-    for (int layer = 0; layer < format.layers; ++layer)
-      caches.push_back({layers.emplace_back(backend.allocate(layer_bytes)).get(), kPageSize, pages});
+    std::vector<PagedCache> caches(format.kinds[0].layers.size());
+    for (PagedCache& cache : caches)
+      cache = {layers.emplace_back(backend.allocate(layer_bytes)).get(), kPageSize, pages};
     store.attach(0, backend, 0, {0, 1}, caches);
   }
 
@@ -72,7 +71,7 @@ class Rig {
     const RequestId id{++requests_};
     const HandOffKey key{requests_};
     giver_.announce(id, key, [](Giver::Ending, const std::string&) {});
-    giver_.offer(id, key, {.pages = pages});
+    giver_.offer(id, key, {.pages = {pages}});
 
     const auto outcome = std::make_shared<std::promise<std::string>>();
     std::future<std::string> error = outcome->get_future();
@@ -80,7 +79,7 @@ class Rig {
       std::call_once(*once, [&] { outcome->set_value(why); });
     };
     const auto fetch = [=, this](const Manifest& manifest) {
-      fetcher_.fetch(id, {.source = manifest.source, .pages = pages},
+      fetcher_.fetch(id, {.source = manifest.source, .pages = {pages}},
                      [end](const std::string& why, int64_t) { end(why); });
     };
     const Clock::time_point start = Clock::now();
@@ -133,9 +132,11 @@ class Rig {
 }  // namespace
 
 TransferBenchResult bench_transfer(Backend& backend, const TransferBenchOptions& options) {
-  const KvFormat format{DType::kBf16, kPageSize, options.layers, 1, kLatentWidth};
+  KvKind kind{.page_entries = kPageSize, .width = kLatentWidth, .layers = std::vector<int>(options.layers)};
+  std::iota(kind.layers.begin(), kind.layers.end(), 0);
+  const KvFormat format{1, {kind}};
   const int count = ceil_div(options.tokens, kPageSize);
-  const size_t bytes = format.page_bytes(1) * count * options.layers;
+  const size_t bytes = kind.page_bytes(1) * count * options.layers;
   require(2 * bytes <= backend.memory().free_bytes,
           "two pools of {} do not fit in the {} that is free; ask for fewer tokens", format_bytes(bytes),
           format_bytes(backend.memory().free_bytes));

@@ -1,6 +1,7 @@
 #include "cache/page_pool.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <ranges>
 
@@ -17,108 +18,102 @@ uint64_t hash_of(Prefix parent, std::span<const TokenId> tokens) {
 
 }  // namespace
 
-PagePool::PagePool(int page_count, int page_size)
-    : page_size_(page_size), pages_(page_count), free_count_(page_count), blank_(page_count) {
-  std::iota(blank_.rbegin(), blank_.rend(), 0);
+PagePool::PagePool(const Shape& shape)
+    : shape_(shape), stock_(shape.page_count), contents_(shape.page_count) {
+  for (const Window& window : shape.windows) windows_.emplace_back(window, shape.page_size);
 }
 
-int PagePool::pages_for(int tokens) const { return ceil_div(tokens, page_size_); }
+int PagePool::used_window_pages() const {
+  return std::transform_reduce(windows_.begin(), windows_.end(), 0, std::plus(),
+                               std::mem_fn(&WindowPool::used_pages));
+}
 
-bool PagePool::open(PageList& list, std::span<const TokenId> reusable, int tokens) {
+bool PagePool::open(PageList& list, std::span<const TokenId> reusable, int tokens, int fetched) {
+  if (!windows_.empty() && window_owners_ == shape_.most_owners) return false;
   PageList opened{.prefix = root_};
-  int unheld = 0;
-  for (; std::ssize(reusable) >= page_size_; reusable = reusable.subspan(page_size_)) {
-    const int32_t page = find(opened.prefix, reusable.first(page_size_));
-    if (page == kNoPage) break;
-    opened.pages.push_back(PageId{page});
-    opened.prefix = pages_[page].prefix;
-    ++opened.published;
-    unheld += pages_[page].holders == 0 ? 1 : 0;
+  std::vector<Prefix> prefixes;
+  for (int index = 0; index < whole_pages(reusable); ++index) {
+    const std::optional<PageId> page = find(index == 0 ? root_ : prefixes.back(), tokens_of(index, reusable));
+    if (!page) break;
+    opened.pages.push_back(*page);
+    prefixes.push_back(contents(*page).prefix);
   }
-  if (pages_for(tokens) - opened.published + unheld > free_count_) return false;
+  const int size = shape_.page_size;
+  opened.forks = {static_cast<int>(prefixes.size()) * size, whole_pages(reusable) * size,
+                  tokens / size * size};
+  const auto covers = [&](const WindowPool& window) { return window.covers(prefixes); };
+  while (fetched == 0 && !std::ranges::all_of(windows_, covers)) prefixes.pop_back();
+  opened.pages.resize(prefixes.size());
+  opened.published = static_cast<int>(prefixes.size());
+  if (!prefixes.empty()) opened.prefix = prefixes.back();
 
-  for (const PageId id : opened.pages) {
-    const auto page = static_cast<int32_t>(id);
-    if (pages_[page].holders++ == 0) dequeue(page);
-  }
-  free_count_ -= unheld;
+  const auto held = std::ranges::count_if(opened.pages, [&](PageId page) { return stock_.held(page); });
+  if (ceil_div(tokens, size) - held > stock_.free_pages()) return false;
+  for (const PageId page : opened.pages) stock_.share(page);
+  for (WindowPool& window : windows_)
+    opened.windows.push_back(fetched > 0 ? window.take_tail(fetched) : window.share(prefixes));
+  window_owners_ += windows_.empty() ? 0 : 1;
   list = std::move(opened);
   return grow(list, tokens);
 }
 
 bool PagePool::grow(PageList& list, int tokens) {
-  const int wanted = pages_for(tokens);
-  if (wanted - std::ssize(list.pages) > free_count_) return false;
-  while (std::ssize(list.pages) < wanted) list.pages.push_back(take_free());
+  const int wanted = ceil_div(tokens, shape_.page_size);
+  if (wanted - std::ssize(list.pages) > stock_.free_pages()) return false;
+  while (std::ssize(list.pages) < wanted) list.pages.push_back(stock_.take());
   return true;
 }
 
+void PagePool::extend_windows(PageList& list, int tokens) {
+  for (size_t i = 0; i < list.windows.size(); ++i) windows_[i].extend(list.windows[i], tokens);
+}
+
+void PagePool::slide_windows(PageList& list, int position) {
+  for (size_t i = 0; i < list.windows.size(); ++i) windows_[i].slide(list.windows[i], position);
+}
+
 void PagePool::publish(PageList& list, std::span<const TokenId> tokens) {
-  for (; list.published < std::ssize(tokens) / page_size_; ++list.published) {
-    const auto own = tokens.subspan(static_cast<size_t>(list.published) * page_size_, page_size_);
-    if (const int32_t twin = find(list.prefix, own); twin != kNoPage) {
-      list.prefix = pages_[twin].prefix;
-      continue;
+  for (; list.published < whole_pages(tokens); ++list.published) {
+    const std::span own = tokens_of(list.published, tokens);
+    std::optional<PageId> page = find(list.prefix, own);
+    if (!page) {
+      page = list.pages[list.published];
+      stock_.label(*page, hash_of(list.prefix, own), true);  // in vain only when hashes collide
+      contents_[static_cast<size_t>(*page)] = {list.prefix, fresh_prefix(), {own.begin(), own.end()}};
     }
-    const auto index = static_cast<int32_t>(list.pages[list.published]);
-    Page& page = pages_[index];
-    page.hash = hash_of(list.prefix, own);
-    page.published = by_hash_.emplace(page.hash, index).second;  // false only when hashes collide
-    page.tokens.assign(own.begin(), own.end());
-    page.parent = list.prefix;
-    list.prefix = page.prefix = fresh_prefix();
+    list.prefix = contents(*page).prefix;
+    for (size_t i = 0; i < list.windows.size(); ++i)
+      windows_[i].publish(list.windows[i], list.published, list.prefix, list.forks);
   }
 }
 
 // From the end, so that a prefix outlasts the pages that continue it.
 void PagePool::release(PageList& list) {
-  for (const PageId id : list.pages | std::views::reverse) {
-    const auto page = static_cast<int32_t>(id);
-    if (--pages_[page].holders > 0) continue;
-    ++free_count_;
-    if (pages_[page].published) {
-      enqueue(page);
-    } else {
-      blank_.push_back(page);
-    }
-  }
+  for (const PageId page : list.pages | std::views::reverse) stock_.release(page);
+  for (size_t i = 0; i < list.windows.size(); ++i) windows_[i].release(list.windows[i]);
+  window_owners_ -= list.windows.empty() ? 0 : 1;
   list = {};
 }
 
-int32_t PagePool::find(Prefix parent, std::span<const TokenId> tokens) const {
-  const auto found = by_hash_.find(hash_of(parent, tokens));
-  if (found == by_hash_.end()) return kNoPage;
-  const Page& page = pages_[found->second];
-  return page.parent == parent && std::ranges::equal(page.tokens, tokens) ? found->second : kNoPage;
+PoolPages PagePool::pages_of(const PageList& list, int tokens) const {
+  PoolPages pages(1, {list.pages.begin(), list.pages.begin() + ceil_div(tokens, shape_.page_size)});
+  for (size_t i = 0; i < list.windows.size(); ++i) pages.push_back(windows_[i].tail(list.windows[i], tokens));
+  return pages;
 }
 
-PageId PagePool::take_free() {
-  int32_t page = oldest_;
-  if (blank_.empty()) {
-    dequeue(page);
-    by_hash_.erase(pages_[page].hash);
-    pages_[page].published = false;
-  } else {
-    page = blank_.back();
-    blank_.pop_back();
-  }
-  pages_[page].holders = 1;
-  --free_count_;
-  return PageId{page};
+int PagePool::whole_pages(std::span<const TokenId> tokens) const {
+  return std::max(0, static_cast<int>(tokens.size()) - shape_.lookahead) / shape_.page_size;
 }
 
-void PagePool::enqueue(int32_t page) {
-  pages_[page].previous = newest_;
-  pages_[page].next = kNoPage;
-  (newest_ == kNoPage ? oldest_ : pages_[newest_].next) = page;
-  newest_ = page;
+std::span<const TokenId> PagePool::tokens_of(int page, std::span<const TokenId> tokens) const {
+  return tokens.subspan(static_cast<size_t>(page) * shape_.page_size, shape_.page_size + shape_.lookahead);
 }
 
-void PagePool::dequeue(int32_t page) {
-  const int32_t previous = pages_[page].previous;
-  const int32_t next = pages_[page].next;
-  (previous == kNoPage ? oldest_ : pages_[previous].next) = next;
-  (next == kNoPage ? newest_ : pages_[next].previous) = previous;
+std::optional<PageId> PagePool::find(Prefix parent, std::span<const TokenId> tokens) const {
+  const std::optional<PageId> page = stock_.find(hash_of(parent, tokens));
+  if (page && contents(*page).parent == parent && std::ranges::equal(contents(*page).tokens, tokens))
+    return page;
+  return std::nullopt;
 }
 
 }  // namespace baleen

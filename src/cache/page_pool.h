@@ -1,76 +1,81 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
-#include "core/ids.h"
+#include "cache/window_pool.h"
 
 namespace baleen {
-
-// Stands for a run of whole pages of tokens from the start of a prompt. Numbers are never used twice.
-enum class Prefix : uint64_t {};
 
 // The pages that one owner holds, in order of position.
 struct PageList {
   std::vector<PageId> pages;
   int published = 0;  // how many of them `prefix` stands for
   Prefix prefix{};
+  std::vector<WindowList> windows;
+  // Where a later prompt is likeliest to part from this one: where this did from earlier ones, and at its
+  // end.
+  std::array<int, 3> forks = {};
 };
 
-// Counts who holds each page, and finds pages again by their tokens. It knows nothing of the device.
+// Deals out a group's pages, and finds them again by their tokens. It knows nothing of the device.
 //
-// A page that nobody holds is free. If it was published it keeps its contents until its memory is needed, the
-// longest unused first. A hash only finds a candidate: a hit also needs the same prefix before it and the
-// same tokens.
+// A hash only finds a candidate: a hit also needs the same prefix before it and the same tokens.
 class PagePool {
  public:
-  PagePool(int page_count, int page_size);
+  struct Shape {
+    int page_count = 0;
+    int page_size = 0;
+    std::vector<Window> windows;
+    int most_owners = 0;  // that the windows have room for
+    int lookahead = 0;    // a page's contents depend on so many of the tokens after it
+  };
 
-  int used_pages() const { return static_cast<int>(pages_.size()) - free_count_; }
-  int pages_for(int tokens) const;
+  explicit PagePool(const Shape& shape);
+
+  int used_pages() const { return stock_.used_pages(); }
+  int used_window_pages() const;
 
   // Fills an empty list with room for `tokens` tokens, sharing the pages of the longest published prefix of
-  // `reusable`. `list.published` then says how many were shared. Returns false, and changes nothing, if too
-  // few pages are free.
-  [[nodiscard]] bool open(PageList& list, std::span<const TokenId> reusable, int tokens);
+  // `reusable` whose windows are still there. `list.published` then says how many were shared. If the first
+  // `fetched` tokens are to come from elsewhere, the windows are blank and begin where those end. Returns
+  // false, and changes nothing, if too few pages are free.
+  [[nodiscard]] bool open(PageList& list, std::span<const TokenId> reusable, int tokens, int fetched = 0);
   // Adds pages until the list has room for `tokens`, or returns false and changes nothing.
   [[nodiscard]] bool grow(PageList& list, int tokens);
+  // The windows move on apart from that, as rows are scheduled.
+  void extend_windows(PageList& list, int tokens);
+  void slide_windows(PageList& list, int position);
   // Offers the whole pages among `tokens`, which are the list's first, to later owners.
   void publish(PageList& list, std::span<const TokenId> tokens);
   void release(PageList& list);
+
+  // For each pool, the pages that hold what a request needs of its first `tokens`.
+  PoolPages pages_of(const PageList& list, int tokens) const;
 
   // Lists opened after this share nothing with lists opened before it.
   void forget_prefixes() { root_ = fresh_prefix(); }
 
  private:
-  static constexpr int32_t kNoPage = -1;
-
-  struct Page {
-    int32_t holders = 0;
-    int32_t previous = kNoPage;  // in the queue of free, published pages
-    int32_t next = kNoPage;
-    bool published = false;
-    uint64_t hash = 0;
+  struct Contents {
     Prefix parent{};
     Prefix prefix{};
     std::vector<TokenId> tokens;
   };
 
   Prefix fresh_prefix() { return Prefix{next_prefix_++}; }
-  int32_t find(Prefix parent, std::span<const TokenId> tokens) const;
-  PageId take_free();
-  void enqueue(int32_t page);
-  void dequeue(int32_t page);
+  int whole_pages(std::span<const TokenId> tokens) const;
+  std::span<const TokenId> tokens_of(int page, std::span<const TokenId> tokens) const;
+  std::optional<PageId> find(Prefix parent, std::span<const TokenId> tokens) const;
+  const Contents& contents(PageId page) const { return contents_[static_cast<size_t>(page)]; }
 
-  int page_size_;
-  std::vector<Page> pages_;
-  int free_count_;
-  std::vector<int32_t> blank_;  // free and unpublished; the last freed is used first, as its memory is warm
-  int32_t oldest_ = kNoPage;
-  int32_t newest_ = kNoPage;
-  std::unordered_map<uint64_t, int32_t> by_hash_;
+  Shape shape_;
+  PageStock stock_;
+  std::vector<Contents> contents_;
+  std::vector<WindowPool> windows_;
+  int window_owners_ = 0;
   uint64_t next_prefix_ = 1;
   Prefix root_{};
 };

@@ -11,7 +11,7 @@
 #include "checkpoint/rotary.h"
 #include "core/error.h"
 #include "core/units.h"
-#include "ops/sampling.h"
+#include "ops/speculation.h"
 
 namespace baleen {
 namespace {
@@ -132,6 +132,12 @@ bool unwrap_text_model(nlohmann::json& root, std::string_view origin) {
 
 }  // namespace
 
+const IndexerConfig* indexer_of(const ModelConfig& config) {
+  if (const auto* compressed = std::get_if<CompressedConfig>(&config.attention)) return &compressed->indexer;
+  const auto* latent = std::get_if<LatentConfig>(&config.attention);
+  return latent != nullptr && latent->indexer ? &*latent->indexer : nullptr;
+}
+
 ModelConfig parse_config(std::string_view json, std::string_view origin, std::string_view overrides) {
   nlohmann::json root = parse_json(json, origin);
   const bool wrapped = unwrap_text_model(root, origin);
@@ -165,6 +171,17 @@ void impose_scheme(ModelConfig& config, Scheme scheme) {
           "--quantization {} is not supported for {}'s stacked experts", name_of(scheme),
           gpt_oss ? "gpt-oss" : "Granite");
   config.formats = imposed(config.formats, scheme, config.moe.has_value());
+}
+
+void ask_for_drafts(ModelConfig& config, int drafts) {
+  require(drafts >= 0 && drafts <= kMaxDrafts, "MTP takes 1 to {} drafts, not {}", kMaxDrafts, drafts);
+  require(drafts == 0 || config.draft_layers > 0,
+          "MTP needs a draft layer, and this {} checkpoint has {}; leave out --speculative-config and "
+          "--speculative-algorithm",
+          config.model_type,
+          config.dspark ? "a DSpark drafter in its place, which is not supported"
+                        : "none (num_nextn_predict_layers)");
+  config.drafts = drafts;
 }
 
 void merge_generation_config(ModelConfig& config, std::string_view json, std::string_view origin) {

@@ -69,6 +69,9 @@ struct CompressedConfig {
   std::vector<int> ratios;  // of each layer, with 0 for the window alone
   IndexerConfig indexer;
   RotaryConfig rotary;  // of the layers with a ratio; the others have the model's
+
+  // A draft layer has none.
+  int ratio(int layer) const { return layer < std::ssize(ratios) ? ratios[layer] : 0; }
 };
 
 // Residual streams that each block reads and writes through learned mixtures.
@@ -80,9 +83,9 @@ struct StreamsConfig {
 
 struct MoeConfig {
   RoutingRule rule;
-  bool softplus_scores = false;  // sqrt(softplus(logit)), in place of the rule's score
-  bool router_bias = false;      // which changes the picks and not their weights
-  int hash_layers = 0;           // the first so many look their picks up by token
+  bool router_bias = false;  // which changes the picks and not their weights
+  bool biased = false;       // the router's and the experts' products have ordinary biases
+  int hash_layers = 0;       // the first so many look their picks up by token
   int expert_width = 0;
   int shared_width = 0;  // of all shared experts as one MLP; 0 for none
 };
@@ -127,16 +130,24 @@ struct ModelConfig {
   float residual_scale = 1.0F;
   float logit_scale = 1.0F;  // multiplies
 
-  // Layers that the files may hold after the first `layers`, and that are not run.
+  // Layers that the files may hold after the first `layers`.
   int cut_layers = 0;    // taken off by an override of num_hidden_layers
   int draft_layers = 0;  // for multi-token prediction
+  bool dspark = false;   // another kind of drafter is in their place
+
+  // How many tokens the first draft layer guesses in each step. It is run as layer number `layers`.
+  int drafts = 0;
 
   SamplingDefaults sampling;
 
+  int loaded_layers() const { return layers + (drafts > 0 ? 1 : 0); }
   int heads() const {
     return std::visit([](const auto& kind) { return kind.heads; }, attention);
   }
 };
+
+// Null where attention has none.
+const IndexerConfig* indexer_of(const ModelConfig& config);
 
 // `overrides` is a JSON object whose keys replace the config's own, or is empty. `origin` names the file in
 // errors.
@@ -144,6 +155,9 @@ ModelConfig parse_config(std::string_view json, std::string_view origin, std::st
 
 // For a checkpoint that does not declare its scheme, and for weights that are made up.
 void impose_scheme(ModelConfig& config, Scheme scheme);
+
+// Throws Error unless the checkpoint has a draft layer, or `drafts` is zero.
+void ask_for_drafts(ModelConfig& config, int drafts);
 
 // Adds a generation_config.json's end tokens and sampling defaults to `config`. What it leaves out stays as
 // it was.

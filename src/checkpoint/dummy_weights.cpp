@@ -97,8 +97,23 @@ float routing_gain(const RoutingRule& rule) {
 }
 
 int query_size(const ModelConfig& config) {
+  if (const auto* compressed = std::get_if<CompressedConfig>(&config.attention)) return compressed->head_size;
   const auto* grouped = std::get_if<GroupedConfig>(&config.attention);
   return grouped != nullptr ? grouped->head_size : LatentShape::kUnrotated + LatentShape::kRotary;
+}
+
+bool is_array(TensorRole role, const WeightShape& shape) {
+  using enum TensorRole;
+  return role == kNorm || role == kFinalNorm || role == kRouterBias || role == kBias || role == kSink ||
+         role == kPickTable || (role == kStreamMix && shape.rows == 1);
+}
+
+// Steps of random lengths around the circle of experts, which together never close it.
+float listed_pick(const RoutingRule& rule, uint64_t key, int index) {
+  const int first = index - index % rule.picks;
+  uint64_t expert = mix64(key + first) % rule.experts;
+  for (int i = first + 1; i <= index; ++i) expert += 1 + mix64(key + i) % (rule.experts / rule.picks);
+  return static_cast<float>(expert % rule.experts);
 }
 
 class DummyStore final : public WeightStore {
@@ -114,10 +129,8 @@ class DummyStore final : public WeightStore {
     uint64_t key = mix64(seed_);
     for (const unsigned char c : name) key = mix64(key + c);
 
-    const bool vector =
-        role == TensorRole::kNorm || role == TensorRole::kFinalNorm || role == TensorRole::kRouterBias;
-    WeightSource source =
-        vector ? make_vector(shape, role, key) : make_matrix(shape, matrix_rms(role, shape.cols), key);
+    WeightSource source = is_array(role, shape) ? make_array(shape, role, key)
+                                                : make_matrix(shape, matrix_rms(role, shape.cols), key);
     source.read_rows = [name, total = shape.rows, read = std::move(source.read_rows)](int first_row, int rows,
                                                                                       void* out) {
       require(first_row >= 0 && rows >= 0 && rows <= total - first_row,
@@ -164,8 +177,12 @@ class DummyStore final : public WeightStore {
     }
   }
 
-  float vector_value(TensorRole role, uint64_t key, int index) const {
+  float array_value(TensorRole role, uint64_t key, int index) const {
+    if (role == TensorRole::kPickTable) return listed_pick(config_.moe->rule, key, index);
     const float random = uniform(key, index);
+    if (role == TensorRole::kBias) return 0.1F * random;
+    if (role == TensorRole::kSink) return 2 + 2 * random;
+    if (role == TensorRole::kStreamMix) return 0.6F + 0.5F * random;
     // A bias that all experts share changes no pick. This one makes every biased score negative, and is too
     // large for BF16 to keep the differences: the two cases that routers get wrong.
     if (role == TensorRole::kRouterBias) return -2.5F + 0.02F * random;
@@ -176,10 +193,11 @@ class DummyStore final : public WeightStore {
            matrix_rms(TensorRole::kEmbedding, config_.hidden);
   }
 
-  WeightSource make_vector(const WeightShape& shape, TensorRole role, uint64_t key) const {
-    return {.shape = shape, .read_rows = [this, shape, role, key](int, int, void* out) {
-              std::vector<float> values(shape.cols);
-              for (int i = 0; i < shape.cols; ++i) values[i] = vector_value(role, key, i);
+  WeightSource make_array(const WeightShape& shape, TensorRole role, uint64_t key) const {
+    return {.shape = shape, .read_rows = [this, shape, role, key](int first_row, int rows, void* out) {
+              std::vector<float> values(static_cast<size_t>(rows) * shape.cols);
+              for (int i = 0; i < std::ssize(values); ++i)
+                values[i] = array_value(role, key, first_row * shape.cols + i);
               narrow(shape.dtype, values.data(), out, values.size());
             }};
   }

@@ -37,12 +37,16 @@ bool is_unread(const ModelConfig& config, std::string_view name) {
           std::ranges::any_of(kCacheScales, [&](std::string_view end) { return name.ends_with(end); }));
 }
 
-// A packed weight's third tensor says how many of its codes are real, and all of them must be.
-void check_sizes(const Tensor& tensor, const std::vector<int64_t>& expected) {
+void require_integers(const Tensor& tensor) {
   const std::string& dtype = tensor.stored.dtype;
   if (dtype != "I32" && dtype != "I64")
     tensor.refuse(fmt::format("has dtype {}, and must be I32 or I64", quoted_text(dtype)));
-  const size_t size = element_bytes(dtype);
+}
+
+// A packed weight's third tensor says how many of its codes are real, and all of them must be.
+void check_sizes(const Tensor& tensor, const std::vector<int64_t>& expected) {
+  require_integers(tensor);
+  const size_t size = element_bytes(tensor.stored.dtype);
   std::vector<int64_t> sizes(expected.size());
   for (size_t i = 0; i < sizes.size(); ++i)
     tensor.read(i * size, size, reinterpret_cast<std::byte*>(&sizes[i]));
@@ -207,11 +211,19 @@ class SafetensorsStore final : public WeightStore {
     fail("{} lacks tensor \"{}\", {}", origin_, declared, kCalledFor);
   }
 
+  StoredWeight match_picks(const TensorSpec& spec, int experts) {
+    const Tensor& tensor = claim(spec.name, spec.shape, kCalledFor);
+    require_integers(tensor);
+    return {.shape = spec.matrix(), .values = &tensor, .experts = experts};
+  }
+
   void match_table(const ModelConfig& config) {
     std::unordered_map<std::string, const StoredWeight*> group_leaders;
     for (const TensorSpec& spec : tensor_table(config)) {
-      if (spec.draft) continue;
-      const StoredWeight& weight = weights_[spec.name] = match(spec, config.formats);
+      if (!spec.loaded) continue;
+      const StoredWeight& weight = weights_[spec.name] = spec.role == TensorRole::kPickTable
+                                                             ? match_picks(spec, config.moe->rule.experts)
+                                                             : match(spec, config.formats);
       if (const std::string_view group = packing_group(spec); !group.empty()) {
         const StoredWeight& leader = *group_leaders.try_emplace(std::string(group), &weight).first->second;
         if (leader.shape.dtype != weight.shape.dtype) {

@@ -84,6 +84,26 @@ void read_scales(const StoredWeight& weight, int first_row, int rows, int first_
   }
 }
 
+void read_picks(const StoredWeight& weight, int first_row, int rows, void* out) {
+  const LocatedTensor& tensor = *weight.values;
+  require_rows(tensor, first_row, rows, weight.shape.rows);
+  const size_t size = element_bytes(tensor.stored.dtype);
+  const size_t cols = weight.shape.cols;
+  std::vector<std::byte> bytes(rows * cols * size);
+  tensor.read(first_row * cols * size, bytes.size(), bytes.data());
+  auto* picks = static_cast<float*>(out);
+  for (size_t i = 0; i < rows * cols; ++i) {
+    uint64_t expert = 0;
+    std::memcpy(&expert, &bytes[i * size], size);
+    picks[i] = static_cast<float>(expert);
+    if (expert >= static_cast<uint64_t>(weight.experts) ||
+        std::count(picks + i - i % cols, picks + i, picks[i]) > 0) {
+      tensor.refuse(fmt::format("does not give token {} distinct experts from 0 to {}", first_row + i / cols,
+                                weight.experts - 1));
+    }
+  }
+}
+
 }  // namespace
 
 void LocatedTensor::refuse(std::string_view reason) const {
@@ -106,6 +126,7 @@ bool holds_scales_for(std::string_view scales_dtype, DType dtype) {
 }
 
 WeightSource StoredWeight::source() const {
+  if (experts > 0) return {.shape = shape, .read_rows = std::bind_front(read_picks, *this)};
   WeightSource source{
       .shape = shape,
       .read_rows = [weight = *this](

@@ -27,6 +27,7 @@ struct StoredWeight {
   WeightShape shape;
   const LocatedTensor* values = nullptr;
   const LocatedTensor* scales = nullptr;  // of a quantized weight
+  int experts = 0;  // where the values are integers that name so many, and are read as F32
 
   // Valid while the tensors are.
   WeightSource source() const;

@@ -1,5 +1,7 @@
 #include "checkpoint/tensor_table.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <functional>
@@ -22,6 +24,13 @@ ModelDescription describe_model(const ModelConfig& config) {
   TableBuilder table(model);
   std::ranges::find(families(), config.architecture, &Family::architecture)->describe(table);
   return model;
+}
+
+std::string layer_prefix(const ModelConfig& config, int layer) {
+  const int draft = layer - config.layers;
+  if (config.architecture == Architecture::kDeepseekV4)
+    return draft < 0 ? fmt::format("layers.{}.", layer) : fmt::format("mtp.{}.", draft);
+  return fmt::format("model.layers.{}.", draft < 0 ? layer : layer + config.cut_layers);
 }
 
 std::string name_for_expert(std::string name, int expert) {
@@ -49,14 +58,23 @@ std::vector<TensorSpec> tensor_table(const ModelConfig& config) {
 bool is_spare_tensor(const ModelConfig& config, std::string_view name) {
   if (name.ends_with(".rotary_emb.inv_freq") || !name.starts_with(config.tensor_prefix)) return true;
   name.remove_prefix(config.tensor_prefix.size());
+  const auto number_after = [&](std::string_view prefix) {
+    int number = -1;
+    if (name.starts_with(prefix))
+      std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
+    return number;
+  };
   const bool v4 = config.architecture == Architecture::kDeepseekV4;
+  const int stored_layers = config.layers + config.cut_layers;
+  const int layer = number_after(v4 ? "layers." : "model.layers.");
+  const int draft = v4 ? number_after("mtp.") : layer - stored_layers;
+  // A draft layer's copies of the embedding and the head are never read.
+  if (draft == 0 && config.drafts > 0) {
+    return std::ranges::any_of(std::array{".embed_tokens.weight", ".head.weight"},
+                               [&](const char* end) { return name.ends_with(end); });
+  }
   if (v4 && name.starts_with("mtp.")) return true;
-  const std::string_view layers = v4 ? "layers." : "model.layers.";
-  if (!name.starts_with(layers)) return false;
-  name.remove_prefix(layers.size());
-  int layer = -1;
-  std::from_chars(name.data(), name.data() + name.size(), layer);
-  return layer >= config.layers && layer < config.layers + config.cut_layers + config.draft_layers;
+  return layer >= config.layers && layer < stored_layers + config.draft_layers;
 }
 
 }  // namespace baleen

@@ -3,6 +3,7 @@
 // What an architecture is made of: its weights, with how ranks divide them and what each becomes on a device,
 // and its caches. The loader and the memory plan both work from this.
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -28,10 +29,16 @@ enum class TensorRole : uint8_t {
   kRouter,
   kRouterBias,
   kDraftInput,  // joins an embedding and a hidden state for multi-token prediction
-  kBias,        // added to a result, or one more logit
-  kPickTable,   // each token's experts, as I64
+  kBias,        // added to a result
+  kSink,        // one more logit for each head
+  kPickTable,   // each token's experts, which are stored as I64 and read as F32
   kStreamMix,   // gives the mixtures of several residual streams
 };
+
+// Of an MLP's gate, up and down projections.
+using MlpNames = std::array<std::string_view, 3>;
+inline constexpr MlpNames kLlamaMlpNames = {"gate_proj", "up_proj", "down_proj"};
+inline constexpr MlpNames kV4MlpNames = {"w1", "w3", "w2"};
 
 // The lines of a memory plan.
 enum class WeightKind : uint8_t {
@@ -50,7 +57,8 @@ inline constexpr size_t kWeightKinds = static_cast<size_t>(WeightKind::kOther) +
 // What a weight becomes on a device.
 enum class Packing : uint8_t {
   kMatrix,
-  kStacked,       // more rows of the matrix before it, whose input it shares
+  kStacked,       // more rows of the matrix before it, whose input it shares; or more of an array
+  kBlocks,        // a matrix for each of its cut's runs, with inputs of its own
   kUpProjection,  // of latent attention
   kMlpInput,      // packed with the kMlpOutput that follows, and cut to match it
   kMlpOutput,
@@ -82,7 +90,8 @@ struct TensorSpec {
   std::vector<int64_t> shape;
   DType dtype = DType::kBf16;  // as the config implies it; a file's header has the last word
   TensorRole role = TensorRole::kNorm;
-  bool draft = false;                     // of a multi-token prediction layer, which is not loaded
+  bool draft = false;  // of a multi-token prediction layer
+  bool loaded = true;
   std::optional<Projections> projection;  // where a checkpoint may quantize it
   WeightKind kind = WeightKind::kOther;
   Packing packing = Packing::kMatrix;
@@ -99,8 +108,8 @@ struct CacheSpec {
   int width = 0;  // a row's channels, for each head
   int heads = 1;  // which a group divides as Cut::By::kHeads says
   int tokens_per_row = 1;
-  int window = 0;        // only so many of the latest tokens are kept; 0 for all
-  int state_floats = 0;  // for each running request, beside its rows
+  int window = 0;      // only so many of the latest tokens are kept; 0 for all
+  bool exact = false;  // in F32, whatever the cache's dtype
 };
 
 struct ModelDescription {
@@ -113,14 +122,16 @@ struct ModelDescription {
 
 // With the config's dtypes.
 ModelDescription describe_model(const ModelConfig& config);
+// What the names of a layer's tensors begin with. Draft layers are numbered on from `config.layers`.
+std::string layer_prefix(const ModelConfig& config, int layer);
 // `name` with this number for its "*", if it has one.
 std::string name_for_expert(std::string name, int expert);
 
 // Every weight of a checkpoint with this config, each expert's by its own name.
 std::vector<TensorSpec> tensor_table(const ModelConfig& config);
 
-// Whether a checkpoint may hold this tensor although nothing reads it: a draft layer's, a layer's that an
-// override has cut off, saved rotary frequencies, or what lies outside the text model.
+// Whether a checkpoint may hold this tensor although nothing reads it: an unused draft layer's, a layer's
+// that an override has cut off, saved rotary frequencies, or what lies outside the text model.
 bool is_spare_tensor(const ModelConfig& config, std::string_view name);
 
 }  // namespace baleen

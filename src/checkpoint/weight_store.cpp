@@ -24,7 +24,7 @@ class WidenedStore final : public WeightStore {
 WeightFormats stored_formats(const WeightStore& weights, const ModelConfig& config) {
   std::array<std::optional<DType>, kProjections.size()> found;
   for (const TensorSpec& tensor : tensor_table(config)) {
-    if (tensor.draft || !tensor.projection) continue;
+    if (!tensor.loaded || !tensor.projection) continue;
     std::optional<DType>& dtype = found[static_cast<size_t>(*tensor.projection)];
     if (!dtype || !is_quantized(*dtype)) dtype = weights.open(tensor.name).shape.dtype;
   }
@@ -37,7 +37,7 @@ WeightFormats stored_formats(const WeightStore& weights, const ModelConfig& conf
 ModelDescription describe_model(const ModelConfig& config, const WeightStore& weights) {
   ModelDescription model = describe_model(config);
   for (TensorSpec& weight : model.weights) {
-    if (!weight.draft) weight.dtype = weights.open(name_for_expert(weight.name, 0)).shape.dtype;
+    if (weight.loaded) weight.dtype = weights.open(name_for_expert(weight.name, 0)).shape.dtype;
   }
   return model;
 }

@@ -9,7 +9,7 @@ baleen_library(cli
     parse_settings.cpp peer_flags.cpp plan.cpp plan_flags.cpp plan_report.cpp rank_flags.cpp
     bench_rebalance.cpp expert_flags.cpp pretended_nodes.cpp resolve_ranks.cpp serve.cpp verify.cpp
     balance.cpp balance_flags.cpp balance_report.cpp balance_svg.cpp
-    hand_off_flags.cpp route.cpp side_flags.cpp terms.cpp text_flags.cpp
+    draft_flags.cpp hand_off_flags.cpp route.cpp side_flags.cpp terms.cpp text_flags.cpp
     chat/conversation.cpp chat/local_responder.cpp chat/remote_responder.cpp chat/terminal.cpp
   PUBLIC baleen_bench baleen_engine baleen_placement baleen_router baleen_server baleen_text
   PRIVATE baleen_checkpoint baleen_comm baleen_cpu baleen_cuda_sizes baleen_model $<TARGET_NAME_IF_EXISTS:baleen_cuda>

@@ -52,12 +52,13 @@ FlagGroup rebalance_bench_flags();
 FlagGroup transfer_bench_flags();
 FlagGroup route_bench_flags();
 FlagGroup text_flags();
-// For any command that loads a model: the checkpoint, the engine, the ranks, the experts, hand-offs, and
-// the peers' other flags.
+// For any command that loads a model: the checkpoint, the engine, drafts, the ranks, the experts, hand-offs,
+// and the peers' other flags.
 std::vector<FlagGroup> model_flags();
 FlagGroup layout_flags();
 FlagGroup node_flags();
 FlagGroup expert_flags();
+FlagGroup draft_flags();
 FlagGroup hand_off_flags();
 FlagGroup side_flags();
 FlagGroup peer_flags();

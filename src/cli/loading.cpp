@@ -58,12 +58,13 @@ void take_weights(const ModelOptions& options, std::unique_ptr<WeightStore> weig
 ModelConfig read_config(const std::filesystem::path& folder, const ModelOptions& options,
                         const TextOptions& text) {
   ModelConfig config = load_config(folder, options.config_overrides);
-  if (const std::optional<std::string> reason = why_unservable(config))
-    fail("{}: see `baleen plan`", *reason);
+  ask_for_drafts(config, options.drafts);
   // Of real checkpoints, only those in int8 may fail to declare their scheme.
   if (options.scheme && (options.dummy_weights || options.scheme == Scheme::kW8a8Int8))
     impose_scheme(config, *options.scheme);
   check_quantization(options, config.formats);
+  if (const std::optional<std::string> reason = why_unservable(config))
+    fail("{}: see `baleen plan`", *reason);
   if (!text.model_sampling) config.sampling = {};
   if (!text.generation_overrides.empty()) {
     merge_generation_config(config, text.generation_overrides, "--override-generation-config");
@@ -112,6 +113,7 @@ ModelConfig read_config_alone(const ModelOptions& options, const Log& log) {
     path = resolve_model(query, observer_for(log)) / "config.json";
   }
   ModelConfig config = load_config_file(path, options.config_overrides);
+  ask_for_drafts(config, options.drafts);
   if (options.scheme) impose_scheme(config, *options.scheme);
   widen_int8(options, config.formats);
   return config;

@@ -35,6 +35,7 @@ struct ModelOptions {
   std::string config_overrides;  // a JSON object, or empty
   bool dummy_weights = false;
   std::optional<Scheme> scheme;
+  int drafts = 0;
   std::optional<uint64_t> seed;  // of dummy weights, and of requests that give none
   DeviceChoice device = DeviceChoice::kAuto;
   int threads = 0;                   // for all of this node's ranks on the CPU; 0 for every usable core

@@ -29,6 +29,7 @@ void add_options(const ModelOptions& options, const StepPlan& steps, Terms& term
   terms.add("--enable-dbo", engine.dual_batch);
   terms.add("--dbo-decode-token-threshold", steps.dual_batch_decode_rows);
   terms.add("--dbo-prefill-token-threshold", steps.dual_batch_prefill_rows);
+  terms.add("--speculative-config or --speculative-num-steps", steps.drafts);
   terms.add("--activation-dtype", name_of(steps.activations));
   terms.add("--max-num-batched-tokens", steps.exchange.group_rows);
   terms.add("--async-scheduling", steps.overlap);

@@ -123,7 +123,7 @@ FlagGroup engine_flags() {
            [](auto& a, auto& s) { s.model.engine.kv_cache_tokens = a.size(1); }},
           {"--kv-cache-dtype", "TYPE", "auto (default: bf16), or fp8 for about half the bytes a token",
            set_cache_dtype},
-          {"--block-size --page-size", "N", "Tokens in a KV page, 1 to 256 (default 16)",
+          {"--block-size --page-size", "N", "Tokens in a KV page, 1 to 256 (default 16, or 128 for V4)",
            [](auto& a, auto& s) { s.model.engine.page_size = a.integer(1, kMaxPageSize); }},
           {"--enable-prefix-caching", "", "Reuse the KV of earlier prompts (default on)",
            [](auto& a, auto& s) { s.model.engine.prefix_caching = a.on(); }},
@@ -144,7 +144,7 @@ FlagGroup engine_flags() {
            [](auto& a, auto& s) { s.model.engine.watchdog_seconds = a.real(0.001, 1e9); }},
           {"--enforce-eager --disable-cuda-graph", "", "Capture no CUDA graphs",
            [](auto& a, auto& s) { s.model.engine.graphs = !a.on(); }},
-          {"--cudagraph-capture-sizes --cuda-graph-bs", "N...", "Capture decode steps of these sizes",
+          {"--cudagraph-capture-sizes --cuda-graph-bs", "N...", "Capture decode steps of so many requests",
            [](auto& a, auto& s) { s.model.engine.graph_sizes = a.integers(1); }},
           {"--max-cudagraph-capture-size --cuda-graph-max-bs", "N",
            "The largest step to capture (default 512)",
@@ -171,8 +171,8 @@ Flag threads_flag() {
 }
 
 std::vector<FlagGroup> model_flags() {
-  return {checkpoint_flags(), engine_flags(),   layout_flags(), node_flags(),
-          expert_flags(),     hand_off_flags(), side_flags(),   peer_flags()};
+  return {checkpoint_flags(), engine_flags(),   draft_flags(), layout_flags(), node_flags(),
+          expert_flags(),     hand_off_flags(), side_flags(),  peer_flags()};
 }
 
 }  // namespace baleen

@@ -252,10 +252,12 @@ Settings parse_settings(const Command& command, std::span<const std::string> wor
   } catch (const UsageError& error) {
     faults.emplace_back(error.what());
   }
-  try {
-    resolve_hand_off(settings);
-  } catch (const UsageError& error) {
-    faults.emplace_back(error.what());
+  for (const auto resolve : {resolve_hand_off, resolve_drafts}) {
+    try {
+      resolve(settings);
+    } catch (const UsageError& error) {
+      faults.emplace_back(error.what());
+    }
   }
   if (settings.deterministic && settings.model.engine.reuse_generated_kv) {
     faults.emplace_back(

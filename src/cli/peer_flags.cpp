@@ -13,7 +13,6 @@ constexpr std::string_view kNoLauncher = "ranks are threads, and each node is st
 constexpr std::string_view kOwnKernels = "baleen has its own kernels, compiled ahead of time";
 constexpr std::string_view kChunked =
     "long prompts are always chunked, to --max-num-batched-tokens, which changes no result";
-constexpr std::string_view kNoDrafts = "there is no speculative decoding";
 
 }  // namespace
 
@@ -31,13 +30,6 @@ FlagGroup peer_flags() {
               no_effect("--disable-custom-all-reduce", "", kOwnKernels),
               no_effect("--deepep-config", "CONFIG", kOwnKernels),
               no_effect("--enable-single-batch-overlap", "", "shared experts always run while tokens travel"),
-
-              refused("--speculative-config", "JSON", kNoDrafts),
-              refused("--speculative-algorithm", "NAME", kNoDrafts),
-              refused("--speculative-num-steps", "N", kNoDrafts),
-              refused("--speculative-eagle-topk", "N", kNoDrafts),
-              refused("--speculative-num-draft-tokens", "N", kNoDrafts),
-              refused("--speculative-draft-model-path", "MODEL", kNoDrafts),
 
               no_effect("--enable-chunked-prefill", "", kChunked),
               no_effect("--max-prefill-tokens", "N", kChunked),

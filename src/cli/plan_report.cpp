@@ -30,17 +30,9 @@ std::string layout_flags(const PlanReport& report) {
   return flags_for(report.plan.steps.layout(), report.model->config.moe.has_value());
 }
 
-size_t attention_allowance(const PlanReport& report) {
-  const StepPlan& steps = report.plan.steps;
-  if (!why_unservable(report.model->config)) return 0;
-  return attention_allowance(Share(report.model, steps.layout(), 0), steps.limits.rows);
-}
-
 std::string caveat(const PlanReport& report) {
   const std::optional<std::string> reason = why_unservable(report.model->config);
-  if (!reason) return {};
-  return fmt::format("{}. Attention's workspace is an allowance of {}:\n{}.\n", *reason,
-                     format_bytes(attention_allowance(report)), kAttentionAllowanceFormula);
+  return reason ? fmt::format("Note: {}.\n", *reason) : "";
 }
 
 std::string memory_lines(const Plan& plan) {
@@ -109,7 +101,7 @@ Json layout_json(const PlanReport& report) {
           {"weights", weights},
           {"window_and_state_bytes", plan.footprint.request_cache_bytes},
           {"page_table_bytes", plan.page_table_bytes()},
-          {"attention_allowance_bytes", attention_allowance(report)},
+          {"attention_allowance_bytes", 0},
           {"kv_cache_tokens", plan.cache_tokens()},
           {"total_kv_cache_tokens", plan.cache_tokens() * layout.groups},
           {"max_model_len", plan.fits() || report.options.max_model_len ? plan.max_model_len : 0},
@@ -191,8 +183,7 @@ std::string to_table(const LayoutList& list) {
                         layout_flags(report));
   }
   text += "\nTokens are those of all groups together, and sizes the fullest rank's.\n";
-  if (const std::optional<std::string> reason = why_unservable(best.model->config)) text += *reason + ".\n";
-  return text;
+  return text + caveat(best);
 }
 
 std::string to_json(const LayoutList& list) {

@@ -12,6 +12,7 @@
 #include "bench/route_bench.h"
 #include "bench/transfer_bench.h"
 #include "cli/balance.h"
+#include "cli/draft_flags.h"
 #include "cli/expert_flags.h"
 #include "cli/hand_off_flags.h"
 #include "cli/loading.h"
@@ -40,6 +41,7 @@ struct Settings {
   ModelOptions model;
   RankFlags ranks;       // as given; `model` has what they mean
   ExpertFlags placing;   // likewise
+  DraftFlags drafting;   // likewise
   HandOffFlags handing;  // likewise, with `hand_off`
   ServedHandOff hand_off;
   TextOptions text;

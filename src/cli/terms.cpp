@@ -58,10 +58,27 @@ void add_config(const ModelConfig& config, Terms& terms) {
   if (const auto* latent = std::get_if<LatentConfig>(&config.attention)) {
     terms.add("attention", fmt::format("{} heads, query rank {}, epsilon {}", latent->heads,
                                        latent->query_rank, latent->norm_eps));
+  } else if (const auto* compressed = std::get_if<CompressedConfig>(&config.attention)) {
+    terms.add("attention",
+              fmt::format("{} heads, query rank {}, {} output groups of {}", compressed->heads,
+                          compressed->query_rank, compressed->output_groups, compressed->output_rank));
+    terms.add("sliding_window", compressed->window);
+    terms.add("compress_ratios", fmt::format("{}", compressed->ratios));
+    terms.add("compress_rope_theta or rope_scaling",
+              fmt::format("frequencies {:016x}", digest(compressed->rotary.frequencies)));
+    terms.add("hc_sinkhorn_iters", config.streams.sinkhorn_rounds);
+    terms.add("hc_eps", config.streams.eps);
+    terms.add("num_hash_layers", config.moe->hash_layers);
   } else {
     const auto& grouped = std::get<GroupedConfig>(config.attention);
     terms.add("attention",
               fmt::format("{} heads of {}, {} KV heads", grouped.heads, grouped.head_size, grouped.kv_heads));
+    if (!grouped.windows.empty())
+      terms.add("sliding_window or layer_types", fmt::format("{}", grouped.windows));
+  }
+  if (const IndexerConfig* indexer = indexer_of(config)) {
+    terms.add("index_n_heads", indexer->heads);
+    terms.add("index_topk", indexer->kept_keys);
   }
   terms.add("rope_theta or rope_scaling",
             fmt::format("frequencies {:016x}, magnitude {}", digest(config.rotary.frequencies),
@@ -79,7 +96,8 @@ void add_config(const ModelConfig& config, Terms& terms) {
   const RoutingRule& rule = moe.rule;
   terms.add("n_routed_experts", rule.experts);
   terms.add("num_experts_per_tok", rule.picks);
-  terms.add("scoring_func", rule.score == RoutingRule::Score::kSoftmax ? "softmax" : "sigmoid");
+  constexpr const char* kScores[] = {"softmax", "sigmoid", "sqrtsoftplus"};
+  terms.add("scoring_func", kScores[static_cast<int>(rule.score)]);
   terms.add("n_group", rule.groups);
   terms.add("topk_group", rule.kept_groups);
   terms.add("a group's score",

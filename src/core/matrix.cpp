@@ -96,6 +96,30 @@ WeightSource slice_rows(const WeightSource& whole, int first, int rows) {
   return part;
 }
 
+WeightSource alternate_rows(const WeightSource& whole, int first) {
+  require(whole.shape.block_rows() == 1, "cannot take every other row of a {} weight",
+          name_of(whole.shape.dtype));
+  return {
+      .shape = {whole.shape.dtype, whole.shape.rows / 2, whole.shape.cols},
+      .read_rows =
+          [whole, first](int first_row, int rows, void* out) {
+            const size_t bytes = whole.shape.row_bytes();
+            std::vector<std::byte> both(2 * bytes * rows);
+            whole.read_rows(2 * first_row, 2 * rows, both.data());
+            for (int r = 0; r < rows; ++r)
+              std::copy_n(&both[(2 * r + first) * bytes], bytes, static_cast<std::byte*>(out) + r * bytes);
+          },
+      .read_scales =
+          [whole, first](int first_row, int rows, int first_col, int cols, float* out) {
+            const size_t width = cols;
+            std::vector<float> both(2 * width * rows);
+            whole.read_scales(2 * first_row, 2 * rows, first_col, cols, both.data());
+            for (int r = 0; r < rows; ++r)
+              std::copy_n(&both[(2 * r + first) * width], width, out + r * width);
+          },
+  };
+}
+
 WeightSource slice_cols(const WeightSource& whole, int first, int cols) {
   const bool keeps_blocks =
       !whole.shape.scaled() || whole.shape.dtype == DType::kInt8 || first % whole.shape.block_cols() == 0;

@@ -85,6 +85,8 @@ bool can_stack(const WeightShape& upper, const WeightShape& lower);
 WeightSource stack(const WeightSource& upper, const WeightSource& lower);
 // Some consecutive rows of a weight. They must begin a block, or lie within one.
 WeightSource slice_rows(const WeightSource& whole, int first, int rows);
+// Rows `first`, `first` + 2 and so on, of a weight whose rows have scales of their own.
+WeightSource alternate_rows(const WeightSource& whole, int first);
 // Some consecutive columns. They must begin a block, unless that is a whole row.
 WeightSource slice_cols(const WeightSource& whole, int first, int cols);
 // The weight with its scales applied, and rounded to BF16.

@@ -8,7 +8,7 @@ namespace baleen {
 
 // How a router's logits become picks and weights. Everything is in F32, and ties go to the lower index.
 //
-//   score   = softmax over all experts, or sigmoid
+//   score   = softmax over all experts, sigmoid, or sqrt(softplus)
 //   choice  = score + bias, where the layer has a bias
 //   groups  : the `kept_groups` groups with the best group score stay; the others are masked with -infinity
 //   picks   : the `picks` best experts by choice
@@ -16,8 +16,10 @@ namespace baleen {
 //
 // Granite's softmax over the picked logits is kSoftmax with `normalize`.
 struct RoutingRule {
-  enum class Score : uint8_t { kSoftmax, kSigmoid };
+  enum class Score : uint8_t { kSoftmax, kSigmoid, kRootSoftplus };
   enum class GroupScore : uint8_t { kBest, kSumOfBestTwo };
+
+  static constexpr float kLinearSoftplus = 20;  // from here on, softplus(x) is x in F32
 
   int experts = 0;
   int picks = 0;

@@ -23,7 +23,7 @@ enum class Directive : uint8_t { kNone, kStart, kStop, kDump, kSwitch };
 
 // What a group would like to run next.
 struct StepHeader {
-  int rows = 0;
+  int rows = 0;              // where it only decodes, as if every request had drafts
   bool plain_decode = true;  // every row is a generated token with a draw of its own
   bool stop = false;
   StepControls controls;

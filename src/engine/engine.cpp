@@ -35,7 +35,8 @@ ServiceInfo describe(const DeviceTraits& device, const ModelConfig& config, cons
           .numerics = numerics_of(device, config, plan.steps),
           .groups = plan.steps.layout().groups,
           .takes_offers = plan.steps.hand_off.gives,
-          .takes_claims = plan.steps.hand_off.takes};
+          .takes_claims = plan.steps.hand_off.takes,
+          .drafts = plan.steps.drafts};
 }
 
 // Starts and ends a node's threads. Everything that happens in between is the crew's.

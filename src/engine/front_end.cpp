@@ -21,16 +21,20 @@ void add(HandOffStats& total, const HandOffStats& group) {
 }
 
 void add(GroupStats& total, const GroupStats& group) {
-  const auto& [waiting, running, used_pages, queried_tokens, hit_tokens, preemptions, steps, hand_offs] =
-      group;
+  const auto& [waiting, running, used_pages, used_window_pages, queried_tokens, hit_tokens, preemptions,
+               steps, hand_offs, drafts] = group;
   total.waiting += waiting;
   total.running += running;
   total.used_pages += used_pages;
+  total.used_window_pages += used_window_pages;
   total.prefix_queried_tokens += queried_tokens;
   total.prefix_hit_tokens += hit_tokens;
   total.preemptions += preemptions;
   total.steps += steps;
   add(total.hand_offs, hand_offs);
+  total.drafts.steps += drafts.steps;
+  total.drafts.tokens += drafts.tokens;
+  total.drafts.accepted += drafts.accepted;
 }
 
 }  // namespace
@@ -97,7 +101,8 @@ ServiceStats FrontEnd::add_up() const {
     GroupStats& own = stats.groups.emplace_back(group.stats);
     own.waiting += static_cast<int>(group.sent - group.arrived);
     if (closed_)
-      own.waiting = own.running = own.used_pages = own.hand_offs.leased = own.hand_offs.awaited = 0;
+      own.waiting = own.running = own.used_pages = own.used_window_pages = own.hand_offs.leased =
+          own.hand_offs.awaited = 0;
     add(stats, own);
   }
   return stats;

@@ -74,7 +74,7 @@ void Leader::wake_others() {
 
 // Returns false if it was the last.
 bool Leader::take_round(Step step) {
-  StepHeader header = make_header(step);
+  StepHeader header = make_header(step, crew_.plan.steps);
   header.stop = stopping_;
   header.controls = controls_;
   if (!directives_.empty()) {
@@ -88,7 +88,7 @@ bool Leader::take_round(Step step) {
   const StepShape& shape = agreement.shape;
   const auto order = std::make_shared<Order>(Order{agreement});
   if (shape.rows > 0) {
-    order->input = make_input(step, shape);
+    order->input = make_input(step, shape, crew_.plan.steps);
     due_round_ = rounds_ + 1;
     ++step_kinds_[{shape.exchange, shape.split, shape.graph}];
   }

@@ -50,10 +50,14 @@ auto fields_of(Is<Mail> auto& value) {
   return std::tie(arrivals, cancellations, flush, stop, controls, round, directives, moving, hand_offs,
                   masks);
 }
+auto fields_of(Is<PoolInput> auto& value) {
+  auto& [first_pages, segments] = value;
+  return std::tie(first_pages, segments);
+}
 auto fields_of(Is<LaneInput> auto& value) {
-  auto& [tokens, positions, first_pages, requests, generated_rows, segments, samples, sources, given, kept] =
+  auto& [tokens, positions, pools, requests, generated_rows, samples, sources, following, given, kept] =
       value;
-  return std::tie(tokens, positions, first_pages, requests, generated_rows, segments, samples, sources, given,
+  return std::tie(tokens, positions, pools, requests, generated_rows, samples, sources, following, given,
                   kept);
 }
 auto fields_of(Is<History> auto& value) {
@@ -61,9 +65,9 @@ auto fields_of(Is<History> auto& value) {
   return std::tie(seat, prompt_length, tokens);
 }
 auto fields_of(Is<StepInput> auto& value) {
-  auto& [lanes, pages, biases, masks, histories] = value;
+  auto& [lanes, pages, biases, masks, histories, draws, drafting] = value;
   auto& [first_lane, second_lane] = lanes;
-  return std::tie(first_lane, second_lane, pages, biases, masks, histories);
+  return std::tie(first_lane, second_lane, pages, biases, masks, histories, draws, drafting);
 }
 auto fields_of(Is<Order> auto& value) {
   auto& [agreement, input] = value;

@@ -32,7 +32,7 @@ Footprint largest_footprint(const Planner& planner, const StepPlan& steps) {
 
   int passes = 0;
   for (const StepShape& shape : graph_shapes(steps, planner.node.unsplit_graphs)) passes += shape.lanes();
-  if (!planner.sizing.traits().host_memory) most.graph_bytes = graph_allowance(steps, passes, config.layers);
+  if (!planner.sizing.traits().host_memory) most.graph_bytes = graph_allowance(steps, passes, config);
 
   if (steps.layout().ranks() > 1) {
     const auto allocated = [](size_t bytes) { return round_up(bytes, Arena::kAlignment); };

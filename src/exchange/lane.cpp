@@ -47,11 +47,11 @@ Routing routing_of(const OwnPicks& own) { return {own.rows, own.picks, own.weigh
 }  // namespace
 
 Lane::Lane(const Post& post, Stream& stream, int index, ExchangeMode mode, int most_rows)
-    : post_(post),
-      stream_(stream),
-      index_(index),
-      mode_(mode),
-      most_own_rows_(ceil_div(most_rows, post.plan.layout.group_size)) {}
+    : post_(post), stream_(stream), index_(index), mode_(mode) {
+  resize(most_rows);
+}
+
+void Lane::resize(int most_rows) { most_own_rows_ = ceil_div(most_rows, post_.plan.layout.group_size); }
 
 Turn Lane::turn(int index, int layer) const {
   return {.rank = post_.rank,

@@ -40,6 +40,9 @@ class Lane {
   // captured, and then serves every step that has no more.
   Lane(const Post& post, Stream& stream, int index, ExchangeMode mode, int most_rows);
 
+  // For the layers that follow, where it takes the rows of the other lane too.
+  void resize(int most_rows);
+
   // Within the group, whose members all make the same calls with the same number of rows. With no rows, or in
   // a group of one, nothing is exchanged. `layer` is for errors, and is -1 outside the layers. A pass that
   // exchanges anything must do so twice, as only the second shows that the first has been read.
@@ -85,7 +88,7 @@ class Lane {
   Stream& stream_;
   int index_;
   ExchangeMode mode_;
-  int most_own_rows_;
+  int most_own_rows_ = 0;
   int shares_ = 0;
   DType token_dtype_ = DType::kBf16;
 };

@@ -16,6 +16,9 @@ struct Activations {
               const Activations* sibling);
 
   Matrix residual;
+  // Where a pass starts. With several streams it is apart from them, and then takes each mixture of them.
+  Matrix entry;
+  float* mixtures = nullptr;
   Operand normed;
   // The values of `normed`, where a pass leaves its final hidden states, and then rows for those that other
   // servers have given.
@@ -29,10 +32,5 @@ struct Activations {
   Scratch scratch;
   size_t scratch_bytes = 0;  // known without a buffer, too
 };
-
-// What a plan sets aside for the attention of an architecture that has no model code, and the formula.
-size_t attention_allowance(const Share& share, int rows);
-inline constexpr std::string_view kAttentionAllowanceFormula =
-    "256 MiB, and for each token of a step 8 bytes a query channel and a selected key";
 
 }  // namespace baleen

@@ -14,11 +14,15 @@ struct BuildContext {
   const ModelConfig& config;
   WeightLoader& loader;
   Precision precision;
-  const ExchangePlan& exchange;
+  const StepPlan& steps;
   const Share& share;
-  const ExpertPlan& expert_plan;
   const Placement& placement;
   std::shared_ptr<ExpertBank> bank;
+
+  // DeepSeek's deliberate rounding goes with FP8 activations.
+  HeadsArgs::Rounding rounding(HeadsArgs::Rounding trained) const {
+    return precision.fp8_inputs ? trained : HeadsArgs::Rounding::kNone;
+  }
 };
 
 struct BlockCall {
@@ -36,11 +40,17 @@ struct BlockCall {
   }
 };
 
+// A cache, and where the rows have their pages in it.
+struct CacheView {
+  RowLayout layout;
+  PagedCache cache;
+};
+
 class AttentionBlock {
  public:
   virtual ~AttentionBlock() = default;
-  virtual int cache_width() const = 0;
-  virtual void run(const BlockCall& call, const PagedCache& cache, const Rotary& rotary) const = 0;
+  // `caches` are the layer's, in the description's order.
+  virtual void run(const BlockCall& call, std::span<const CacheView> caches, const Rotary& rotary) const = 0;
 };
 
 class FeedForwardBlock {
@@ -50,32 +60,64 @@ class FeedForwardBlock {
   virtual void run(const BlockCall& call, Stage stage, ExpertId* picks) const = 0;
 };
 
+// Comes before each block and before the head. It adds the last block's output to the residual stream, or at
+// the start of a pass takes that from Activations::entry, and gives the normalised input of what follows.
+class Junction {
+ public:
+  enum class Before : uint8_t { kAttention, kFeedForward, kHead, kDraftHead };
+
+  virtual ~Junction() = default;
+  virtual void run(Stream& stream, const Activations& activations, const Matrix& branch,
+                   const Operand& out) const = 0;
+};
+
+// Starts a pass of the draft layer, from the states that a pass has left and the next tokens' embeddings.
+class DraftInput {
+ public:
+  virtual ~DraftInput() = default;
+  // `embed` puts this member's term of the embeddings into an F32 matrix.
+  virtual void run(const BlockCall& call, const std::function<void(const Matrix&)>& embed) const = 0;
+};
+
 // `prefix` is what the block's tensor names begin with, up to and including the dot.
 std::unique_ptr<AttentionBlock> make_latent_attention(const BuildContext& context, const std::string& prefix);
-std::unique_ptr<AttentionBlock> make_grouped_attention(const BuildContext& context,
+std::unique_ptr<AttentionBlock> make_grouped_attention(const BuildContext& context, int layer,
                                                        const std::string& prefix);
+std::unique_ptr<AttentionBlock> make_compressed_attention(const BuildContext& context, int layer,
+                                                          const std::string& prefix);
 std::unique_ptr<FeedForwardBlock> make_dense_mlp(const BuildContext& context, const std::string& prefix);
+std::unique_ptr<Junction> make_mixing_junction(const BuildContext& context, const std::string& prefix,
+                                               const std::string& norm, bool around_block);
+std::unique_ptr<DraftInput> make_draft_input(const BuildContext& context, const std::string& prefix);
 
-// Where an architecture keeps a MoE layer.
+// Where an architecture keeps a MoE layer. Names may be empty for what it lacks.
 struct MoeTensors {
   std::string router;
-  std::string bias;     // empty for none
-  std::string shared;   // the shared expert's prefix; empty for none
+  std::string logit_bias;
+  std::string bias;    // of the choice alone
+  std::string table;   // of each token's picks
+  std::string shared;  // the shared expert's prefix
+  MlpNames names = kLlamaMlpNames;
   std::string experts;  // their down projection, as the description names it
   std::function<MlpSource(int expert)> open_expert;
 };
 std::unique_ptr<FeedForwardBlock> make_moe(const BuildContext& context, int layer, const MoeTensors& tensors);
 
-// What an architecture's layers are made of. Both are given "model.layers.N.".
-struct LayerMakers {
-  std::function<std::unique_ptr<AttentionBlock>(const std::string& prefix)> attention;
-  std::function<std::unique_ptr<FeedForwardBlock>(int layer, const std::string& prefix)> feed_forward;
-};
-inline std::string layer_prefix(int layer) { return "model.layers." + std::to_string(layer) + "."; }
+// The junctions of a pre-norm decoder with Llama's names.
+std::unique_ptr<Junction> make_llama_junction(const BuildContext& context, Junction::Before place,
+                                              const std::string& prefix);
 
-// A pre-norm decoder with Llama's names for its embedding, norms and head.
-std::unique_ptr<Model> make_decoder(const BuildContext& context, const LayerMakers& makers);
+// What an architecture is made of. Each maker is given the layer_prefix, which is empty for the head.
+struct Blueprint {
+  std::function<std::unique_ptr<AttentionBlock>(int layer, const std::string& prefix)> attention;
+  std::function<std::unique_ptr<FeedForwardBlock>(int layer, const std::string& prefix)> feed_forward;
+  decltype(&make_llama_junction) junction = make_llama_junction;
+  std::string embedding = "model.embed_tokens.weight";
+  std::string head = "lm_head.weight";
+};
+
+std::unique_ptr<Model> make_decoder(const BuildContext& context, const Blueprint& blueprint);
 // What an FFN rank has of one.
-std::unique_ptr<Model> make_ffn_model(const BuildContext& context, const LayerMakers& makers);
+std::unique_ptr<Model> make_ffn_model(const BuildContext& context, const Blueprint& blueprint);
 
 }  // namespace baleen

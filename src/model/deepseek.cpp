@@ -22,12 +22,13 @@ std::unique_ptr<FeedForwardBlock> make_experts(const BuildContext& context, int 
 }  // namespace
 
 std::unique_ptr<Model> make_deepseek(const BuildContext& context) {
-  const auto attention = [&](const std::string& prefix) {
+  const auto attention = [&](int /*layer*/, const std::string& prefix) {
     return make_latent_attention(context, prefix + "self_attn.");
   };
   const auto feed_forward = [&](int layer, const std::string& prefix) {
-    return layer < context.config.dense_layers ? make_dense_mlp(context, prefix + "mlp.")
-                                               : make_experts(context, layer, prefix + "mlp.");
+    return layer < context.config.dense_layers || !context.config.moe
+               ? make_dense_mlp(context, prefix + "mlp.")
+               : make_experts(context, layer, prefix + "mlp.");
   };
   return make_decoder(context, {attention, feed_forward});
 }

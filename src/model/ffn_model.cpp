@@ -7,10 +7,10 @@ namespace {
 // those of other ranks.
 class FfnModel final : public Model {
  public:
-  FfnModel(const BuildContext& context, const LayerMakers& makers)
-      : share_(context.share), bank_(context.bank), layers_(context.config.layers) {
-    for (int i = context.config.dense_layers; i < context.config.layers; ++i)
-      layers_[i] = makers.feed_forward(i, layer_prefix(i));
+  FfnModel(const BuildContext& context, const Blueprint& blueprint)
+      : share_(context.share), bank_(context.bank), layers_(context.config.loaded_layers()) {
+    for (int i = context.config.dense_layers; i < context.config.loaded_layers(); ++i)
+      layers_[i] = blueprint.feed_forward(i, layer_prefix(context.config, i));
   }
 
   const Share& share() const override { return share_; }
@@ -18,15 +18,16 @@ class FfnModel final : public Model {
 
   void run(Stream& stream, const MicroBatch& batch, int layer, Stage stage) const override {
     const Activations& a = *batch.activations;
-    if (layers_[layer])
-      layers_[layer]->run({stream, batch, a.normed, a.branch, a.temporaries, a.scratch, layer}, stage,
-                          nullptr);
+    if (const auto& block = layers_[std::min(layer, share_.config().layers)])
+      block->run({stream, batch, a.normed, a.branch, a.temporaries, a.scratch, layer}, stage, nullptr);
   }
 
   void embed(Stream& /*stream*/, const MicroBatch& /*batch*/) const override {}
   void finish(Stream& /*stream*/, const MicroBatch& /*batch*/) const override {}
   void logits(Stream& /*stream*/, const MicroBatch& /*batch*/, const int32_t* /*rows*/,
               const Matrix& /*out*/) const override {}
+  void carry(Stream& /*stream*/, const MicroBatch& /*from*/, const int32_t* /*rows*/,
+             const MicroBatch& /*to*/) const override {}
   Picks picks(const Activations& /*activations*/, int /*layer*/) const override { return {}; }
   HiddenState hidden_state(const MicroBatch& /*batch*/) const override { return {}; }
 
@@ -38,8 +39,8 @@ class FfnModel final : public Model {
 
 }  // namespace
 
-std::unique_ptr<Model> make_ffn_model(const BuildContext& context, const LayerMakers& makers) {
-  return std::make_unique<FfnModel>(context, makers);
+std::unique_ptr<Model> make_ffn_model(const BuildContext& context, const Blueprint& blueprint) {
+  return std::make_unique<FfnModel>(context, blueprint);
 }
 
 }  // namespace baleen

@@ -1,9 +1,39 @@
 #include <optional>
 
-#include "model/projection.h"
+#include "model/indexer.h"
 
 namespace baleen {
 namespace {
+
+// V3.2's indexer, which has a key for every token.
+class TokenIndexer {
+ public:
+  TokenIndexer(const BuildContext& context, const std::string& prefix)
+      : indexer_(context, prefix, HeadsArgs::Rotation::kFirstHalves, HeadsArgs::Rounding::kHadamardFp8),
+        key_(context.loader, prefix + "wk.weight"),
+        norm_(context.loader.vector(prefix + "k_norm.weight")),
+        bias_(context.loader.vector(prefix + "k_norm.bias")) {}
+
+  KeyChoice choose(const BlockCall& call, const LatentTemporaries& t, const CacheView& keys,
+                   const Rotary& rotary) const {
+    key_.apply(call, call.input, t.index_key);
+    HeadsArgs store = indexer_.heads(t.index_key, rotary, keys);
+    store.norm = HeadsArgs::Norm::kLayer;
+    store.weight = norm_.data();
+    store.bias = bias_.data();
+    store.eps = kEps;
+    call.stream.prepare_heads(store);
+    return indexer_.choose(call, t.query_latent, keys, rotary, t.indexer);
+  }
+
+ private:
+  static constexpr float kEps = 1e-6F;
+
+  Indexer indexer_;
+  Projection key_;
+  DeviceVector norm_;
+  DeviceVector bias_;
+};
 
 class LatentAttention final : public AttentionBlock {
  public:
@@ -19,13 +49,12 @@ class LatentAttention final : public AttentionBlock {
       query_norm_ = context.loader.vector(prefix + "q_a_layernorm.weight");
       query_up_.emplace(context.loader, prefix + "q_b_proj.weight");
     }
+    if (config_.indexer) indexer_.emplace(context, prefix + "indexer.");
   }
 
-  int cache_width() const override { return LatentShape::cache_width(); }
-
-  void run(const BlockCall& call, const PagedCache& cache, const Rotary& rotary) const override {
+  void run(const BlockCall& call, std::span<const CacheView> caches, const Rotary& rotary) const override {
     Arena arena(call.temporaries);
-    const LatentTemporaries t(arena, up_->shape.heads, config_.query_rank, precision_, call.batch.rows);
+    const LatentTemporaries t(arena, up_->shape.heads, config_, precision_, call.batch.rows);
     const int query_width = t.projected.cols - LatentShape::cache_width();
 
     input_.apply(call, call.input, t.projected);
@@ -44,10 +73,11 @@ class LatentAttention final : public AttentionBlock {
         .weights = up_.get(),
         .rotary = rotary,
         .softmax_scale = softmax_scale_,
-        .layout = call.batch.layout,
-        .cache = cache,
+        .layout = caches[0].layout,
+        .cache = caches[0].cache,
         .out = t.attended.values,
         .scratch = call.scratch,
+        .keys = indexer_ ? indexer_->choose(call, t, caches[1], rotary) : KeyChoice{},
     });
     if (t.attended.quantized()) call.stream.quantize(t.attended);
     output_.apply(call, t.attended, call.out);
@@ -64,6 +94,7 @@ class LatentAttention final : public AttentionBlock {
   Projection output_;
   DeviceVector query_norm_;
   std::optional<Projection> query_up_;
+  std::optional<TokenIndexer> indexer_;
 };
 
 }  // namespace

@@ -25,9 +25,9 @@ std::unique_ptr<FeedForwardBlock> make_stacked_experts(const BuildContext& conte
 }
 
 std::unique_ptr<Model> with_grouped_attention(const BuildContext& context,
-                                              decltype(LayerMakers::feed_forward) feed_forward) {
-  const auto attention = [&](const std::string& prefix) {
-    return make_grouped_attention(context, prefix + "self_attn.");
+                                              decltype(Blueprint::feed_forward) feed_forward) {
+  const auto attention = [&](int layer, const std::string& prefix) {
+    return make_grouped_attention(context, layer, prefix + "self_attn.");
   };
   return make_decoder(context, {attention, std::move(feed_forward)});
 }

@@ -20,10 +20,10 @@ class DenseMlp final : public FeedForwardBlock {
 
 }  // namespace
 
-GroupMlp::GroupMlp(const BuildContext& context, const std::string& prefix)
-    : gating_(context.config.gating), weights_(context.loader.mlps(prefix + "down_proj.weight", [&](int) {
-        return context.loader.open_mlp(prefix);
-      })) {}
+GroupMlp::GroupMlp(const BuildContext& context, const std::string& prefix, const MlpNames& names)
+    : gating_(context.config.gating),
+      weights_(context.loader.mlps(prefix + std::string(names.back()) + ".weight",
+                                   [&](int) { return context.loader.open_mlp(prefix, names); })) {}
 
 void GroupMlp::apply(const BlockCall& call, const Matrix& out) const {
   if (out.rows == 0) return;

@@ -10,7 +10,7 @@ namespace baleen {
 // A member's slice of an MLP that all of its group's rows go through.
 class GroupMlp {
  public:
-  GroupMlp(const BuildContext& context, const std::string& prefix);
+  GroupMlp(const BuildContext& context, const std::string& prefix, const MlpNames& names = kLlamaMlpNames);
 
   // This member's term of the output, whose rows must be contiguous.
   void apply(const BlockCall& call, const Matrix& out) const;

@@ -21,10 +21,13 @@ struct MicroBatch {
   int rows = 0;
   const TokenId* tokens = nullptr;  // as EmbedArgs takes them
   const TokenId* latest_tokens = nullptr;
-  RowLayout layout;
-  std::span<const PagedCache> caches;  // one for each layer
+  std::array<RowLayout, kMaxPools> layouts;  // which differ only in their pages
+  std::span<const PagedCache> caches;        // as the description lists them
   const Activations* activations = nullptr;
   Lane* lane = nullptr;  // null where there is only one rank
+  // The pass is of the draft layer alone, under any number from the config's `layers` on. It starts from the
+  // states that the rows' last pass has left, and `tokens` are those that follow them.
+  bool drafting = false;
 };
 
 // A layer is cut where an exchange between ranks would start or end.
@@ -42,7 +45,7 @@ struct Picks {
 // What a layer hands to the next, on the device and without padding between rows. It is the same on every
 // member of a group.
 struct HiddenState {
-  Matrix residual;  // F32 [rows, hidden]
+  Matrix residual;  // F32 [rows, streams * hidden]
   Matrix branch;    // activation [rows, hidden]: the layer's last output, which is yet to be added
 };
 
@@ -64,12 +67,16 @@ class Model {
   virtual void logits(Stream& stream, const MicroBatch& batch, const int32_t* rows,
                       const Matrix& out) const = 0;
 
+  // Row r of `to` takes what a pass has left of row rows[r] of `from`, unless that is negative.
+  virtual void carry(Stream& stream, const MicroBatch& from, const int32_t* rows,
+                     const MicroBatch& to) const = 0;
+
   virtual Picks picks(const Activations& activations, int layer) const = 0;
   // Valid from a layer's last stage until the micro-batch's next call.
   virtual HiddenState hidden_state(const MicroBatch& batch) const = 0;
 };
 
-// Why an architecture can be planned and not run, if so.
+// Why a model can be planned and not run, if so.
 std::optional<std::string> why_unservable(const ModelConfig& config);
 
 // Reads only the share's part of the store, and throws Error if that has not taken exactly the share's

@@ -3,6 +3,11 @@
 namespace baleen {
 namespace {
 
+std::vector<ExpertId> placement_of(const BuildContext& context, int layer) {
+  if (layer == context.config.layers) return draft_placement(context.steps.experts);
+  return {context.placement[layer].begin(), context.placement[layer].end()};
+}
+
 // A rank's share of a MoE layer.
 class Moe : public FeedForwardBlock {
  protected:
@@ -12,16 +17,18 @@ class Moe : public FeedForwardBlock {
     if (share.attends()) router_ = context.loader.matrix(tensors.router);
     std::vector<ExpertId> opened;
     if (share.holds_experts()) {
-      const int first_slot = share.layout().block_of(share.rank()) * context.expert_plan.slots_per_block();
+      const int first_slot = share.layout().block_of(share.rank()) * context.steps.experts.slots_per_block();
+      const std::vector<ExpertId> placement = placement_of(context, layer);
       experts_ = context.loader.mlps(tensors.experts, [&](int slot) {
-        return tensors.open_expert(
-            static_cast<int>(opened.emplace_back(context.placement[layer][first_slot + slot])));
+        return tensors.open_expert(static_cast<int>(opened.emplace_back(placement[first_slot + slot])));
       });
     }
     context.bank->add_layer(experts_.get(), opened);
     if (!share.attends()) return;
     if (!tensors.bias.empty()) bias_ = context.loader.vector(tensors.bias);
-    if (!tensors.shared.empty()) shared_.emplace(context, tensors.shared);
+    if (!tensors.logit_bias.empty()) logit_bias_ = context.loader.vector(tensors.logit_bias);
+    if (!tensors.table.empty()) table_ = context.loader.picks(tensors.table);
+    if (!tensors.shared.empty()) shared_.emplace(context, tensors.shared, tensors.names);
   }
 
   void route(const BlockCall& call, Range rows, const RouterTemporaries& memory, ExpertId* picks) const {
@@ -30,18 +37,24 @@ class Moe : public FeedForwardBlock {
                         .weight = router_.get(),
                         .out = memory.logits,
                         .scratch = call.scratch});
+    if (logit_bias_.buffer) call.stream.add_bias({memory.logits, logit_bias_.data()});
     call.stream.route({.rule = rule_,
                        .logits = memory.logits,
                        .bias = bias_.data(),
-                       .positions = call.batch.layout.positions + rows.first,
+                       .positions = call.batch.layouts[0].positions + rows.first,
                        .picks = picks,
-                       .weights = memory.weights});
+                       .weights = memory.weights,
+                       .table = table_.data(),
+                       .tokens = call.batch.tokens + rows.first,
+                       .latest_tokens = call.batch.latest_tokens});
   }
 
   RoutingRule rule_;
   Gating gating_;
   std::unique_ptr<PackedMatrix> router_;
-  DeviceVector bias_;  // may be empty
+  DeviceVector logit_bias_;  // these three may be empty
+  DeviceVector bias_;
+  DeviceArray<ExpertId> table_;
   std::unique_ptr<PackedMlps> experts_;
   std::optional<GroupMlp> shared_;
 };
@@ -92,13 +105,13 @@ class SpreadMoe final : public Moe {
  public:
   SpreadMoe(const BuildContext& context, int layer, const MoeTensors& tensors)
       : Moe(context, layer, tensors),
-        plan_(context.exchange),
+        plan_(context.steps.exchange),
         rank_(context.share.rank()),
         fp8_experts_(context.loader.dtype_of(tensors.experts) == DType::kFp8),
         placement_(context.bank->slot_table(layer)),
         held_(context.bank->held_table(layer)) {
-    std::vector<int32_t> words(context.expert_plan.tables().words);
-    context.bank->write_tables(layer, context.placement[layer], words.data());
+    std::vector<int32_t> words(context.steps.experts.tables().words);
+    context.bank->write_tables(layer, placement_of(context, layer), words.data());
     context.loader.write(context.bank->tables(layer), std::as_bytes(std::span(words)));
   }
 

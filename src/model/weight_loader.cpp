@@ -1,9 +1,27 @@
 #include "model/weight_loader.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "core/error.h"
 #include "ops/arena.h"
 
 namespace baleen {
+namespace {
+
+// The slices' outputs are added up, so only the first has the last bias.
+MlpSource slice_width(const MlpSource& whole, Range width) {
+  MlpSource slice{slice_rows(whole.gate, width.first, width.count),
+                  slice_rows(whole.up, width.first, width.count),
+                  slice_cols(whole.down, width.first, width.count)};
+  if (whole.down_bias.empty()) return slice;
+  slice.gate_bias.assign(whole.gate_bias.begin() + width.first, whole.gate_bias.begin() + width.end());
+  slice.up_bias.assign(whole.up_bias.begin() + width.first, whole.up_bias.begin() + width.end());
+  slice.down_bias = width.first == 0 ? whole.down_bias : std::vector<float>(whole.down_bias.size());
+  return slice;
+}
+
+}  // namespace
 
 WeightLoader::WeightLoader(Backend& backend, const WeightStore& store, const Share& share, Progress progress)
     : backend_(backend),
@@ -24,9 +42,9 @@ WeightSource WeightLoader::open(const std::string& name) const {
   return store_.open(share_.config().tensor_prefix + name);
 }
 
-MlpSource WeightLoader::open_mlp(const std::string& prefix) const {
-  return {open(prefix + "gate_proj.weight"), open(prefix + "up_proj.weight"),
-          open(prefix + "down_proj.weight")};
+MlpSource WeightLoader::open_mlp(const std::string& prefix, const MlpNames& names) const {
+  const auto part = [&](int index) { return open(fmt::format("{}{}.weight", prefix, names[index])); };
+  return {part(0), part(1), part(2)};
 }
 
 WeightSource WeightLoader::open_part(const TensorSpec& weight, Range rows) const {
@@ -66,9 +84,7 @@ std::unique_ptr<PackedMlps> WeightLoader::mlps(const std::string& down, const Op
               "the tensors packed with {} mix {} and {}; they must be stored in one type", weight.name,
               name_of(weight.dtype), name_of(dtype));
     }
-    sources.push_back({slice_rows(whole.gate, width.first, width.count),
-                       slice_rows(whole.up, width.first, width.count),
-                       slice_cols(whole.down, width.first, width.count)});
+    sources.push_back(slice_width(whole, width));
   }
   auto packed = backend_.pack_mlps(sources);
   count(backend_.packed_bytes(packed->shape), weight.kind);
@@ -84,9 +100,18 @@ std::unique_ptr<PackedLatent> WeightLoader::latent(const std::string& up) {
   return packed;
 }
 
-DeviceVector WeightLoader::vector(const std::string& name) {
-  const TensorSpec& weight = find(name);
-  return array(read_as_floats(open_part(weight, {0, weight.matrix().rows})), weight.kind);
+std::vector<float> WeightLoader::floats(const TensorSpec& first) const {
+  std::vector<float> values;
+  for (const TensorSpec& weight : share_.stack_of(first))
+    std::ranges::copy(read_as_floats(open_part(weight, {0, weight.matrix().rows})),
+                      std::back_inserter(values));
+  return values;
+}
+
+DeviceArray<ExpertId> WeightLoader::picks(const std::string& name) {
+  std::vector<ExpertId> ids;
+  for (const float id : floats(find(name))) ids.push_back(ExpertId{static_cast<int32_t>(id)});
+  return array(ids, find(name).kind);
 }
 
 Buffer WeightLoader::upload(std::span<const std::byte> bytes, WeightKind kind) {

@@ -32,11 +32,11 @@ class WeightLoader {
 
   const WeightBytes& bytes() const { return bytes_; }
 
+  bool has(const std::string& name) const { return weights_.contains(share_.config().tensor_prefix + name); }
   DType dtype_of(const std::string& name) const { return find(name).dtype; }
   // These two are whole.
   WeightSource open(const std::string& name) const;
-  // The MLP whose tensors are `prefix` + gate_proj.weight and so on.
-  MlpSource open_mlp(const std::string& prefix) const;
+  MlpSource open_mlp(const std::string& prefix, const MlpNames& names = kLlamaMlpNames) const;
 
   // See Share::products.
   std::vector<std::unique_ptr<PackedMatrix>> products(const std::string& first);
@@ -45,7 +45,9 @@ class WeightLoader {
   // The rank's slice of one MLP, or of the expert in each of its slots. Null if that has no width.
   std::unique_ptr<PackedMlps> mlps(const std::string& down, const OpenMlp& open_whole);
   std::unique_ptr<PackedLatent> latent(const std::string& up);
-  DeviceVector vector(const std::string& name);
+  // With those stacked under it.
+  DeviceVector vector(const std::string& name) { return array(floats(find(name)), find(name).kind); }
+  DeviceArray<ExpertId> picks(const std::string& name);
   // Of the model's own making.
   template <class T>
   DeviceArray<T> array(const std::vector<T>& values, WeightKind kind = WeightKind::kOther) {
@@ -57,6 +59,7 @@ class WeightLoader {
  private:
   const TensorSpec& find(const std::string& name) const;
   WeightSource open_part(const TensorSpec& weight, Range rows) const;
+  std::vector<float> floats(const TensorSpec& first) const;
   Buffer upload(std::span<const std::byte> bytes, WeightKind kind);
   void count(size_t bytes, WeightKind kind);
 

@@ -8,10 +8,13 @@
 // A row's result depends on its role, its position and the cached values, and on nothing else: not on the
 // other rows, on where its prompt was cut, on the page size or on the limits.
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <span>
 
+#include "core/layout.h"
 #include "ops/dense.h"
 
 namespace baleen {
@@ -23,6 +26,9 @@ struct PromptSegment {
   int32_t first_position = 0;
   int32_t first_page = 0;  // index into RowLayout::pages
 };
+
+// A request has pages in one pool for all its tokens, and in one more for each length of window.
+inline constexpr int kMaxPools = 4;
 
 // Which token each row is. Rows [0, generated_rows) have the generated role and stand each for itself, though
 // several may belong to one request; the rest are covered, in order, by the segments. Position p of row r is
@@ -37,6 +43,11 @@ struct RowLayout {
   const PageId* pages = nullptr;
   const PromptSegment* segments = nullptr;       // [host_segments.size()]
   std::span<const PromptSegment> host_segments;  // the same in host memory, valid during the call
+
+  // Some of the rows, each standing for itself.
+  RowLayout singly(Range rows) const {
+    return {rows.count, positions + rows.first, first_pages + rows.first, pages};
+  }
 };
 
 // An FP8 cache takes a token's values as a plain one would, rounded to the activation dtype. Each run of 64
@@ -53,13 +64,49 @@ constexpr size_t cache_token_bytes(DType dtype, int width) {
   return size_of(dtype) * width + (dtype == DType::kFp8 ? round_up(ceil_div(width, kCacheGroup), 16) : 0);
 }
 
-// One layer's share of the pool: page_count * page_size tokens of `cache_width()` channels each. A page's
-// bytes are contiguous, and their order is the back end's own.
+// One layer's share of a pool. A page's bytes are contiguous, and their order is the back end's own.
+//
+// Where an entry stands for several tokens it lies in the page of the last, which is the first to see it. So
+// a page's contents never depend on a later token.
 struct PagedCache {
   void* data = nullptr;  // aligned to 1,024 bytes
-  int page_size = 0;     // 1 to 256, not only powers of two
+  int page_size = 0;     // in tokens: 1 to 256, not only powers of two
   int page_count = 0;
-  bool fp8 = false;  // or else the activation dtype
+  bool fp8 = false;          // or else the activation dtype
+  int tokens_per_entry = 1;  // a power of two
+
+  constexpr int page_entries() const { return ceil_div(page_size, tokens_per_entry); }
+};
+
+// Which of the entries that it can see a row attends to: all, or the latest, or those chosen for it. The
+// pages of the others may be gone.
+struct KeyChoice {
+  int window = 0;
+  int kept = 0;
+  const int32_t* chosen = nullptr;  // [rows, kept]; not read for a row that sees no more than `kept`
+
+  constexpr bool all() const { return window == 0 && kept == 0; }
+  constexpr KeyChoice from_row(int row) const { return {window, kept, chosen + int64_t{row} * kept}; }
+};
+
+// A row's keys, numbered from zero.
+struct KeyList {
+  KeyChoice choice;
+  int shift = 0;  // from tokens to entries
+
+  static constexpr KeyList of(const PagedCache& cache, const KeyChoice& choice = {}) {
+    return {choice, std::countr_zero(static_cast<unsigned>(cache.tokens_per_entry))};
+  }
+  constexpr int visible(int position) const { return position < 0 ? 0 : (position + 1) >> shift; }
+  constexpr int count(int position) const {
+    return choice.all() ? visible(position) : std::min(visible(position), choice.window + choice.kept);
+  }
+  // The position at which a key was stored.
+  constexpr int stored_at(int row, int position, int key) const {
+    if (const int others = visible(position) - count(position); others > 0)
+      key = choice.kept > 0 ? choice.chosen[int64_t{row} * choice.kept + key] : others + key;
+    return ((key + 1) << shift) - 1;
+  }
 };
 
 // Some of a page's bytes, by key head. Head h has `bytes` at offset + i * stride + h * bytes, for each i
@@ -82,6 +129,7 @@ struct StepLimits {
   int rows = 0;
   int generated_rows = 0;
   int segments = 0;
+  bool chosen_keys = false;  // calls may have a KeyChoice
 };
 
 // Multi-head latent attention. Every published model has these sizes.
@@ -118,6 +166,7 @@ struct LatentAttentionArgs {
   PagedCache cache;
   Matrix out;  // activation [rows, heads * 128]
   Scratch scratch;
+  KeyChoice keys;
 };
 
 // Grouped-query attention: query head h uses key head h / (heads / kv_heads).
@@ -143,6 +192,9 @@ struct GroupedAttentionArgs {
   PagedCache cache;
   Matrix out;  // activation [rows, heads * head_size]
   Scratch scratch;
+  int window = 0;  // as KeyChoice has it
+  const float* sinks =
+      nullptr;  // [heads], or null: one more logit in the softmax, unscaled and without a value
 };
 
 }  // namespace baleen

@@ -38,6 +38,11 @@ struct Operand {
   Operand slice_rows(int first, int count) const {
     return {values.slice_rows(first, count), codes.slice_rows(first, count), scales.slice_rows(first, count)};
   }
+  // In whole runs of 128.
+  Operand slice_cols(int first, int count) const {
+    return {values.slice_cols(first, count), codes.slice_cols(first, count),
+            scales.slice_cols(first / kFp8Block, count / kFp8Block)};
+  }
 };
 inline constexpr float kSmallestFp8Range = 1e-10F;
 inline constexpr float kSmallestInt8Range = 1e-10F;
@@ -55,9 +60,14 @@ struct PackedMatrix : Packed {
   WeightShape shape;
 };
 
-// out[r] = table[token] * scale. A negative entry t of `tokens` stands for latest_tokens[~t]: a token that
-// the step before sampled and that the host has not seen yet. The table may be a slice of the vocabulary: its
-// row 0 is `first_token`, and a token that it lacks gives zeros.
+// A negative entry t of a list of tokens stands for latest_tokens[~t]: a token that was sampled earlier and
+// that the host has not seen yet.
+constexpr TokenId resolved_token(TokenId entry, const TokenId* latest_tokens) {
+  return entry < 0 ? latest_tokens[~entry] : entry;
+}
+
+// out[r] = table[token] * scale. The table may be a slice of the vocabulary: its row 0 is `first_token`, and
+// a token that it lacks gives zeros.
 struct EmbedArgs {
   const PackedMatrix* table = nullptr;  // never quantized
   const TokenId* tokens = nullptr;      // [out.rows]
@@ -86,7 +96,13 @@ struct LinearArgs {
   Scratch scratch;
 };
 
-// out[r] = input[indices[r]], in one dtype.
+// rows += bias, in place.
+struct BiasArgs {
+  Matrix rows;                  // activation or F32
+  const float* bias = nullptr;  // [rows.cols]
+};
+
+// out[r] = input[indices[r]], in one dtype. A row whose index is negative is left as it is.
 struct GatherArgs {
   Matrix input;
   const int32_t* indices = nullptr;  // [out.rows]

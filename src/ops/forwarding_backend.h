@@ -52,6 +52,12 @@ class ForwardingBackend : public Backend {
   size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits) const override {
     return inner_->attention_scratch_bytes(shape, limits);
   }
+  size_t attention_scratch_bytes(const CompressedShape& shape, const StepLimits& limits) const override {
+    return inner_->attention_scratch_bytes(shape, limits);
+  }
+  size_t attention_scratch_bytes(const IndexerShape& shape, const StepLimits& limits) const override {
+    return inner_->attention_scratch_bytes(shape, limits);
+  }
   size_t sample_scratch_bytes(int vocabulary, int rows) const override {
     return inner_->sample_scratch_bytes(vocabulary, rows);
   }

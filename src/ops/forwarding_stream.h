@@ -23,6 +23,15 @@ class ForwardingStream : public Stream {
   void combine(const CombineArgs& args) override { inner_->combine(args); }
   void latent_attention(const LatentAttentionArgs& args) override { inner_->latent_attention(args); }
   void grouped_attention(const GroupedAttentionArgs& args) override { inner_->grouped_attention(args); }
+  void add_bias(const BiasArgs& args) override { inner_->add_bias(args); }
+  void mix(const MixArgs& args) override { inner_->mix(args); }
+  void prepare_heads(const HeadsArgs& args) override { inner_->prepare_heads(args); }
+  void pool(const PoolArgs& args) override { inner_->pool(args); }
+  void select_keys(const SelectArgs& args) override { inner_->select_keys(args); }
+  void compressed_attention(const CompressedAttentionArgs& args) override {
+    inner_->compressed_attention(args);
+  }
+  void speculate(const SpeculateArgs& args) override { inner_->speculate(args); }
   void sample(const SampleArgs& args) override { inner_->sample(args); }
   void exchange(const ExchangeOp& op) override { inner_->exchange(op); }
   void tally(const TallyArgs& args) override { inner_->tally(args); }

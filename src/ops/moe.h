@@ -17,6 +17,8 @@ struct MlpSource {
   WeightSource gate;  // [width, hidden]
   WeightSource up;    // [width, hidden]
   WeightSource down;  // [hidden, width]
+  // All three or none, and only with MXFP4 weights. Each is added to its product's F32 sums.
+  std::vector<float> gate_bias, up_bias, down_bias;
 };
 
 struct MlpShape {
@@ -24,7 +26,13 @@ struct MlpShape {
   int count = 1;  // how many MLPs of this shape
   int hidden = 0;
   int width = 0;
+  bool biased = false;
 
+  static MlpShape of(std::span<const MlpSource> sources) {
+    const WeightShape& gate = sources.front().gate.shape;
+    return {gate.dtype, static_cast<int>(sources.size()), gate.cols, gate.rows,
+            !sources.front().down_bias.empty()};
+  }
   size_t bytes_each() const {
     return 2 * WeightShape{dtype, width, hidden}.bytes() + WeightShape{dtype, hidden, width}.bytes();
   }
@@ -33,8 +41,9 @@ struct MlpShape {
 struct PackedMlps : Packed {
   MlpShape shape;
 
-  // The device memory that holds one MLP and all its scales, in whole words. Between two packings of one
-  // dtype and size, copying these parts copies the MLP. Together they are no more than packed_bytes of one.
+  // The device memory that holds one MLP with its scales and biases, in whole words. Between two packings of
+  // one dtype and size, copying these parts copies the MLP. Together they are no more than packed_bytes of
+  // one.
   virtual std::vector<std::span<std::byte>> parts_of(int index) const = 0;
 };
 
@@ -61,6 +70,17 @@ struct RouteArgs {
   const int32_t* positions = nullptr;  // [rows]; negative for a padding row
   ExpertId* picks = nullptr;           // out [rows, rule.picks]
   float* weights = nullptr;            // out [rows, rule.picks]
+
+  // With a table, which goes with no bias and no groups, a row picks its token's experts whatever their
+  // scores.
+  const ExpertId* table = nullptr;  // [vocabulary, rule.picks], distinct within a row
+  const TokenId* tokens = nullptr;  // [rows], as EmbedArgs takes them
+  const TokenId* latest_tokens = nullptr;
+
+  constexpr const ExpertId* listed_picks(int row) const {
+    return table == nullptr ? nullptr
+                            : table + int64_t{resolved_token(tokens[row], latest_tokens)} * rule.picks;
+  }
 };
 
 // Where a rank sends its picks of each expert.

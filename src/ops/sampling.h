@@ -80,6 +80,7 @@ struct SampleRow {
 struct SampleOutcome {
   // Stands for the token when a logit of the row is NaN or infinite. latest_tokens[seat] then becomes 0.
   static constexpr TokenId kNotFinite = -1;
+  static constexpr TokenId kNotDrawn = -2;  // see speculation.h
 
   TokenId token = 0;
   float logprob = 0.0F;

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <string>
 
-#include "ops/attention.h"
 #include "ops/moe.h"
+#include "ops/sparse_attention.h"
 
 namespace baleen {
 
@@ -37,6 +37,8 @@ class Sizing {
   virtual size_t experts_scratch_bytes(const MlpShape& shape, int rows, int picks_per_row) const = 0;
   virtual size_t attention_scratch_bytes(const LatentShape& shape, const StepLimits& limits) const = 0;
   virtual size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits) const = 0;
+  virtual size_t attention_scratch_bytes(const CompressedShape& shape, const StepLimits& limits) const = 0;
+  virtual size_t attention_scratch_bytes(const IndexerShape& shape, const StepLimits& limits) const = 0;
   virtual size_t sample_scratch_bytes(int vocabulary, int rows) const = 0;
 };
 

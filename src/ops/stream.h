@@ -4,16 +4,17 @@
 #include <functional>
 #include <memory>
 
-#include "ops/attention.h"
-#include "ops/dense.h"
+#include "ops/mixing.h"
 #include "ops/moe.h"
 #include "ops/sampling.h"
+#include "ops/sparse_attention.h"
 
 namespace baleen {
 
 struct ExchangeOp;  // ops/exchange.h
 struct TallyArgs;   // ops/upkeep.h
 struct DigestArgs;
+struct SpeculateArgs;  // ops/speculation.h
 
 // A point in a stream that the host can wait for.
 class Event {
@@ -50,6 +51,13 @@ class Stream {
   virtual void combine(const CombineArgs& args) = 0;
   virtual void latent_attention(const LatentAttentionArgs& args) = 0;
   virtual void grouped_attention(const GroupedAttentionArgs& args) = 0;
+  virtual void add_bias(const BiasArgs& args) = 0;
+  virtual void mix(const MixArgs& args) = 0;
+  virtual void prepare_heads(const HeadsArgs& args) = 0;
+  virtual void pool(const PoolArgs& args) = 0;
+  virtual void select_keys(const SelectArgs& args) = 0;
+  virtual void compressed_attention(const CompressedAttentionArgs& args) = 0;
+  virtual void speculate(const SpeculateArgs& args) = 0;
   virtual void sample(const SampleArgs& args) = 0;
   virtual void exchange(const ExchangeOp& op) = 0;
   virtual void tally(const TallyArgs& args) = 0;

@@ -19,8 +19,13 @@ size_t driver_allowance(const StepPlan& steps, const NodeTraits& node) {
   return ceil_div(kContextBytes + kCodeBytes, node.ranks_per_device) + kRankBytes + link;
 }
 
-size_t graph_allowance(const StepPlan& steps, int passes, int layers) {
-  return (steps.layout().ranks() > 1 ? kLayerBytesAmongRanks : kLayerBytes) * (layers + 1) * passes;
+size_t graph_allowance(const StepPlan& steps, int passes, const ModelConfig& config) {
+  // Layers with an indexer or compressors have more launches.
+  const int weight = std::holds_alternative<CompressedConfig>(config.attention) ? 3
+                     : indexer_of(config) != nullptr                            ? 2
+                                                                                : 1;
+  const int layers = weight * (config.layers + config.drafts) + 1 + config.drafts;
+  return (steps.layout().ranks() > 1 ? kLayerBytesAmongRanks : kLayerBytes) * layers * passes;
 }
 
 }  // namespace baleen

@@ -16,6 +16,6 @@ inline constexpr size_t kContextBytes = 512 * kMiB;
 // A rank's part of the context, the kernels' code, the allocator's rounding and any link between nodes.
 size_t driver_allowance(const StepPlan& steps, const NodeTraits& node);
 // `passes` counts each graph's micro-batches.
-size_t graph_allowance(const StepPlan& steps, int passes, int layers);
+size_t graph_allowance(const StepPlan& steps, int passes, const ModelConfig& config);
 
 }  // namespace baleen

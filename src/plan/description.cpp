@@ -56,8 +56,9 @@ std::string describe_memory(const Plan& plan) {
 
 std::string describe_formats(const ModelConfig& config, const StepPlan& steps) {
   return fmt::format("{}, {}; weights {}; activations {}; KV cache {}", config.model_type,
-                     counted(config.layers, "layer"), describe(config.formats), name_of(steps.activations),
-                     name_of(steps.cache_dtype));
+                     counted(config.layers, "layer") +
+                         (config.drafts > 0 ? " and MTP with " + counted(config.drafts, "draft") : ""),
+                     describe(config.formats), name_of(steps.activations), name_of(steps.cache_dtype));
 }
 
 std::string describe_context(const EngineOptions& options, const Plan& plan) {

@@ -163,6 +163,12 @@ Placement first_placement(const ExpertOptions& options, const ExpertPlan& plan) 
   });
 }
 
+std::vector<ExpertId> draft_placement(const ExpertPlan& plan) {
+  std::vector<ExpertId> cells = first_placement({}, plan).cells;
+  cells.resize(plan.target.slots);
+  return cells;
+}
+
 std::string describe_experts(const ExpertOptions& options, const ExpertPlan& plan) {
   std::vector<std::string> parts;
   if (plan.target.blocks == 1 && asks_for_placing(options)) {

@@ -49,6 +49,9 @@ ExpertPlan plan_experts(const ExpertOptions& options, const ModelConfig& config,
 // Where the experts do not divide evenly, the last slots of some blocks hold kNone.
 Placement first_placement(const ExpertOptions& options, const ExpertPlan& plan);
 
+// A draft layer's, which is the default one. It is neither counted nor rebalanced.
+std::vector<ExpertId> draft_placement(const ExpertPlan& plan);
+
 // The rows of a user's placement that the model has. Throws Error unless they suit the plan.
 Placement fitted_placement(Placement placement, const ExpertPlan& plan, const std::string& origin);
 

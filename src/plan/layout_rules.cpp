@@ -101,8 +101,9 @@ Layout checked_layout(Layout layout, const ModelConfig& config) {
           "dp={} and tp={} must make from 1 to {} ranks", layout.groups, layout.group_size,
           Layout::kMaxRanks);
   require(layout.nodes >= 1, "--nnodes must be at least 1, not {}", layout.nodes);
-  require(config.layers <= Fault::kNoLayer,
-          "a model on several ranks may have {} layers, and this one has {}", Fault::kNoLayer, config.layers);
+  require(config.layers + config.drafts <= Fault::kNoLayer,
+          "a model on several ranks may have {} layers, and this one has {}", Fault::kNoLayer,
+          config.layers + config.drafts);
   if (layout.has_sides()) check_sides(layout, config);
 
   check("tp", layout.group_size, [&](int size) { return object_to_group(config, size); });

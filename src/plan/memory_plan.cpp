@@ -14,6 +14,9 @@ constexpr size_t kHostPoolBytes = 2 * kGiB;
 // Kernels number the pool's tokens with 32-bit integers.
 constexpr int kMaxPoolTokens = std::numeric_limits<int32_t>::max() / 2;
 
+// The host keeps a record of each page, which no plan counts.
+constexpr int kMostChosenPages = 1 << 22;
+
 size_t minus(size_t a, size_t b) { return a > b ? a - b : 0; }
 
 // The largest of 1 to `most` that passes, or 0. None may pass after one has failed.
@@ -53,7 +56,8 @@ class Fitter {
     } else if (options_.kv_cache_bytes) {
       plan_.page_count = pages_within(*options_.kv_cache_bytes);
     } else {
-      int64_t pages = std::max(needed, pages_within(minus(plan_.budget_bytes, rest)));
+      int64_t pages =
+          std::max(needed, std::min(kMostChosenPages, pages_within(minus(plan_.budget_bytes, rest))));
       // The host has other work to do: take no more than the running requests could fill.
       if (rule_ == PoolRule::kModest) pages = std::min(pages, int64_t{plan_.steps.max_running} * needed);
       plan_.page_count = static_cast<int>(pages);
@@ -99,21 +103,18 @@ class Fitter {
 }  // namespace
 
 size_t PoolPart::bytes(int64_t tokens) const {
-  return round_up(row_bytes * ceil_div(tokens, tokens_per_row), Arena::kAlignment);
+  return round_up(page_bytes * ceil_div(tokens, page_size), Arena::kAlignment);
 }
 
-// A window may begin anywhere in a page, and all of a step's rows are stored before any is read.
 void Footprint::add_caches(const Share& share, const StepPlan& steps) {
+  if (!steps.attends()) return;
   for (const CacheSpec& cache : share.model().caches) {
-    const PoolPart part{cache_token_bytes(steps.cache_dtype, share.cache_width(cache)), cache.tokens_per_row};
+    const size_t page_bytes = steps.page_bytes(share, cache);
     if (cache.window == 0) {
-      pool.push_back(part);
+      pool.push_back({page_bytes, steps.page_size});
     } else {
-      const int64_t each = round_up(cache.window - 1, steps.page_size) + steps.page_size;
-      request_cache_bytes += part.bytes(each * steps.max_running + steps.limits.rows);
+      request_cache_bytes += round_up(page_bytes * steps.paged(cache, 0).page_count, Arena::kAlignment);
     }
-    request_cache_bytes +=
-        round_up(sizeof(float) * cache.state_floats * steps.max_running, Arena::kAlignment);
   }
 }
 
@@ -124,8 +125,9 @@ size_t Footprint::cache_bytes(int64_t tokens) const {
 }
 
 size_t Plan::page_table_bytes() const {
-  return round_up(sizeof(PageId) * steps.max_running * ceil_div(max_model_len, steps.page_size),
-                  Arena::kAlignment);
+  size_t pages = static_cast<size_t>(steps.max_running) * ceil_div(max_model_len, steps.page_size);
+  for (const Window& window : steps.windows) pages += window.page_count;
+  return round_up(sizeof(PageId) * pages, Arena::kAlignment);
 }
 
 PoolRule pool_rule(const EngineOptions& options, bool on_host) {

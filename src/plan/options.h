@@ -21,7 +21,7 @@ struct EngineOptions {
   std::optional<int> max_num_seqs;            // requests running at once
   std::optional<int> max_num_batched_tokens;  // rows in a step
   int max_waiting_requests = 4096;
-  int page_size = 16;
+  std::optional<int> page_size;  // default: 16, or more to hold an entry of every cache
   bool fp8_cache = false;
 
   // The KV pool's size. At most one of the first two may be set, and either overrides the shares.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
+#include "core/window.h"
 #include "ops/backend.h"
 #include "plan/exchange_plan.h"
 #include "plan/expert_plan.h"
@@ -36,6 +37,8 @@ struct StepPlan {
   StepLimits limits;
   int logit_rows = 0;  // logits are made and sampled in slices of this many rows
   int page_size = 0;
+  std::vector<Window> windows;  // the pools after the first
+  int drafts = 0;
   int max_context = 0;           // no request will be longer, though the pool may allow less
   std::vector<int> graph_sizes;  // ascending; empty without graphs
   bool overlap = false;
@@ -56,12 +59,21 @@ struct StepPlan {
   // Of a token's final hidden state.
   size_t state_bytes() const { return size_of(exchange.dtype) * exchange.hidden; }
   bool fp8_activations() const { return activations == DType::kFp8; }
+
+  int pools() const { return 1 + static_cast<int>(windows.size()); }
+  int pool_of(const CacheSpec& cache) const;
+  DType dtype_of(const CacheSpec& cache) const { return cache.exact ? DType::kF32 : cache_dtype; }
+  // Without its memory. `page_count` is that of the first pool.
+  PagedCache paged(const CacheSpec& cache, int page_count) const;
+  size_t page_bytes(const Share& share, const CacheSpec& cache) const {
+    return cache_token_bytes(dtype_of(cache), share.cache_width(cache)) * paged(cache, 0).page_entries();
+  }
 };
 
-// One layer's run of the KV pool.
+// One cache's run of the KV pool.
 struct PoolPart {
-  size_t row_bytes = 0;
-  int tokens_per_row = 1;
+  size_t page_bytes = 0;
+  int page_size = 1;
 
   size_t bytes(int64_t tokens) const;
 };

@@ -74,7 +74,7 @@ int Share::experts() const {
 size_t Share::table_words() const {
   if (!config().moe || layout_.ranks() == 1) return 0;
   const int experts = config().moe->rule.experts;
-  return static_cast<size_t>(config().layers - config().dense_layers) *
+  return static_cast<size_t>(config().loaded_layers() - config().dense_layers) *
          TableLayout(experts, layout_.blocks(), layout_.slots_per_block(experts + redundant_experts_)).words;
 }
 
@@ -95,6 +95,11 @@ Range Share::part(const TensorSpec& weight, bool columns) const {
 Range Share::rows(const TensorSpec& weight) const { return part(weight, false); }
 Range Share::cols(const TensorSpec& weight) const { return part(weight, true); }
 
+std::span<const TensorSpec> Share::stack_of(const TensorSpec& first) const {
+  return {&first, std::find_if(&first + 1, std::to_address(model_->weights.end()),
+                               [](const TensorSpec& weight) { return weight.packing != Packing::kStacked; })};
+}
+
 std::vector<Product> Share::products(const TensorSpec& first) const {
   std::vector<Product> products;
   const auto add = [&](const TensorSpec& weight, Range piece) {
@@ -105,21 +110,27 @@ std::vector<Product> Share::products(const TensorSpec& first) const {
     products.back().shape.rows += piece.count;
     products.back().pieces.push_back({&weight, piece});
   };
-  const TensorSpec* const end = model_->weights.data() + model_->weights.size();
-  const TensorSpec* weight = &first;
-  do {
+  if (first.packing == Packing::kBlocks) {
+    const Range own = rows(first);
+    const WeightShape block{first.dtype, first.matrix().rows / first.cut.runs, first.matrix().cols};
+    for (int row = own.first; row < own.end(); row += block.rows)
+      products.push_back({block, {{&first, {row, block.rows}}}});
+    return products;
+  }
+  for (const TensorSpec& weight : stack_of(first)) {
     // Heads may begin inside an FP8 block. The rest of that block is then a piece of its own.
-    const Range own = rows(*weight);
-    const int cut = std::min(round_up(own.first, block_rows(*weight)), own.end());
-    add(*weight, {own.first, cut - own.first});
-    add(*weight, {cut, own.end() - cut});
-  } while (++weight != end && weight->packing == Packing::kStacked);
+    const Range own = rows(weight);
+    const int cut = std::min(round_up(own.first, block_rows(weight)), own.end());
+    add(weight, {own.first, cut - own.first});
+    add(weight, {cut, own.end() - cut});
+  }
   return products;
 }
 
 MlpShape Share::mlps(const TensorSpec& down) const {
-  return {down.dtype, down.kind == WeightKind::kRoutedExperts ? experts() : 1, rows(down).count,
-          cols(down).count};
+  const bool routed = down.kind == WeightKind::kRoutedExperts;
+  return {down.dtype, routed ? experts() : 1, rows(down).count, cols(down).count,
+          routed && config().moe->biased};
 }
 
 // Decoding multiplies by the transpose of its key rows, across the rows and groups that integer and MXFP4
@@ -129,21 +140,23 @@ LatentShape Share::latent(const TensorSpec& up) const {
           is_quantized(up.dtype) && up.dtype != DType::kFp8 ? DType::kBf16 : up.dtype};
 }
 
-size_t Share::words(const TensorSpec& weight) const {
-  const size_t rows =
-      weight.kind == WeightKind::kRoutedExperts ? experts() : weight.elements() / weight.shape.back();
-  return rows * cols(weight).count;
+size_t Share::words(const TensorSpec& first) const {
+  size_t words = 0;
+  for (const TensorSpec& weight : stack_of(first))
+    words += static_cast<size_t>(weight.matrix().rows) * cols(weight).count;
+  return words;
 }
 
 std::vector<Holding> Share::holdings() const {
   std::vector<Holding> held;
   for (const TensorSpec& weight : model_->weights) {
-    if (weight.draft || !has(weight)) continue;
+    if (!weight.loaded || !has(weight)) continue;
     require(weight.dtype != DType::kInt8 || weight.shape.back() <= kMostInt8Columns,
             "tensor \"{}\" has {} inputs, and an int8 weight may have {}", weight.name, weight.shape.back(),
             kMostInt8Columns);
     switch (weight.packing) {
       case Packing::kMatrix:
+      case Packing::kBlocks:
         for (const Product& product : products(weight)) held.push_back({&weight, product.shape});
         break;
       case Packing::kUpProjection:

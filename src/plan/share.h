@@ -4,6 +4,7 @@
 
 #include <array>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -77,14 +78,16 @@ class Share {
   Range rows(const TensorSpec& weight) const;
   Range cols(const TensorSpec& weight) const;
 
+  // The weight, and those stacked under it.
+  std::span<const TensorSpec> stack_of(const TensorSpec& first) const;
   // What a weight becomes, by its packing. A matrix and those stacked under it are one product wherever their
   // storage allows.
   std::vector<Product> products(const TensorSpec& first) const;
   MlpShape mlps(const TensorSpec& down) const;
   LatentShape latent(const TensorSpec& up) const;
-  size_t words(const TensorSpec& weight) const;
+  size_t words(const TensorSpec& first) const;
 
-  // Without the draft layers. Throws Error for a weight that no back end takes.
+  // Throws Error for a weight that no back end takes.
   std::vector<Holding> holdings() const;
   // With the few arrays that a model makes for itself.
   WeightBytes weight_bytes(const Sizing& sizing) const;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/units.h"
@@ -11,6 +12,7 @@ namespace baleen {
 namespace {
 
 constexpr int kDefaultMaxRunning = 256;
+constexpr int kDefaultPageSize = 16;
 constexpr double kDefaultWatchdogSeconds = 300;
 constexpr int kMaxRunning = 1 << 14;
 constexpr int kMaxStepRows = 1 << 17;
@@ -114,10 +116,15 @@ ExchangePlan plan_exchange(const EngineOptions& options, const ModelConfig& conf
   return plan;
 }
 
-// Only low-latency steps can be captured.
-std::vector<int> captured_sizes(const EngineOptions& options, const ExchangePlan& exchange, int max_running) {
-  const int most = std::min(max_running, exchange.low_latency_rows * exchange.layout.group_size);
-  if (most > 0) return graph_sizes(options, most);
+// Only low-latency steps can be captured. Options count requests, each of which has `rows_each`.
+std::vector<int> captured_sizes(const EngineOptions& options, const ExchangePlan& exchange, int max_running,
+                                int rows_each) {
+  const int most = std::min(max_running, exchange.low_latency_rows * exchange.layout.group_size / rows_each);
+  if (most > 0) {
+    std::vector<int> sizes = graph_sizes(options, most);
+    for (int& size : sizes) size *= rows_each;
+    return sizes;
+  }
   require(options.graph_sizes.empty() && !options.max_graph_size,
           "{} asks for graphs, and the high-throughput exchange cannot be captured; leave it out, or use "
           "--deepep-mode auto or low_latency",
@@ -125,16 +132,50 @@ std::vector<int> captured_sizes(const EngineOptions& options, const ExchangePlan
   return {};
 }
 
+int default_page_size(std::span<const CacheSpec> caches) {
+  return std::max(kDefaultPageSize, std::ranges::max(caches, {}, &CacheSpec::tokens_per_row).tokens_per_row);
+}
+
+// Each has room for the most that can be held at once, so none ever holds a request up. All of a step's rows
+// are stored before any is read, drafts run ahead of what is certain, and a run may begin and end anywhere in
+// a page.
+std::vector<Window> plan_windows(std::span<const CacheSpec> caches, const StepPlan& steps) {
+  std::vector<Window> windows;
+  for (const CacheSpec& cache : caches) {
+    if (cache.window == 0 || std::ranges::count(windows, cache.window, &Window::length) > 0) continue;
+    const int page_size =
+        std::gcd(steps.page_size, cache.window < 2 * kDefaultPageSize ? 4 : kDefaultPageSize);
+    const int64_t each =
+        std::min(cache.window, steps.max_context) - 1 + 3 * steps.drafts + 2 * (page_size - 1);
+    const int64_t tokens = each * steps.max_running + steps.limits.rows;
+    require(tokens <= INT32_MAX / 2, "{} windows of {} tokens are too many; lower --max-num-seqs",
+            steps.max_running, cache.window);
+    windows.push_back({cache.window, page_size, static_cast<int>(tokens / page_size)});
+  }
+  return windows;
+}
+
 StepPlan for_ffn_side(StepPlan steps) {
   require(steps.layout().has_sides(), "the FFN side cannot be planned for a layout without FFN ranks");
   steps.side = Side::kFfn;
   steps.max_running = steps.logit_rows = steps.max_context = 0;
   steps.limits = {};
+  steps.windows = {};
   steps.hand_off = {};
   return steps;
 }
 
 }  // namespace
+
+int StepPlan::pool_of(const CacheSpec& cache) const {
+  if (cache.window == 0) return 0;
+  return 1 + static_cast<int>(std::ranges::find(windows, cache.window, &Window::length) - windows.begin());
+}
+
+PagedCache StepPlan::paged(const CacheSpec& cache, int page_count) const {
+  const Window pool = cache.window == 0 ? Window{0, page_size, page_count} : windows.at(pool_of(cache) - 1);
+  return {nullptr, pool.page_size, pool.page_count, dtype_of(cache) == DType::kFp8, cache.tokens_per_row};
+}
 
 StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, const DeviceTraits& device,
                     const NodeTraits& node) {
@@ -151,9 +192,17 @@ StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, con
   // A step on a CPU can honestly take minutes, so a lone rank there has a limit only if the user gives one.
   const bool watched = options.watchdog_seconds || !device.host_memory || exchange.layout.ranks() > 1;
   exchange.timeout_seconds = options.watchdog_seconds.value_or(kDefaultWatchdogSeconds);
-  // Every running request has a row in every step.
-  const int running = std::min(
-      rows, checked("--max-num-seqs", options.max_num_seqs.value_or(kDefaultMaxRunning), kMaxRunning));
+  // Every running request has a row in every step, and one for each draft.
+  const int rows_each = 1 + config.drafts;
+  require(rows >= rows_each, "{} drafts need steps of {} tokens, and --max-num-batched-tokens allows {}",
+          config.drafts, rows_each, rows);
+  const int running =
+      std::min(rows / rows_each,
+               checked("--max-num-seqs", options.max_num_seqs.value_or(kDefaultMaxRunning), kMaxRunning));
+  require(config.drafts == 0 || options.experts.recorder != RecorderMode::kPerToken,
+          "--expert-distribution-recorder-mode per_token cannot tell drafts from tokens; use another mode, "
+          "or no MTP");
+  const std::vector<CacheSpec> caches = describe_model(config).caches;
   require(options.prefix_caching || !options.reuse_generated_kv,
           "--reuse-generated-kv needs prefix caching, which --no-enable-prefix-caching turns off");
 
@@ -163,13 +212,15 @@ StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, con
       .max_running = running,
       .max_waiting = checked("--max-waiting-requests", options.max_waiting_requests, 1 << 20),
       .limits = {.rows = rows,
-                 .generated_rows = std::min(rows, std::max(running, kRecomputeRows)),
+                 .generated_rows = std::min(rows, std::max(running * rows_each, kRecomputeRows)),
                  .segments = running},
       .logit_rows = exchange.logit_rows,
-      .page_size = checked("--block-size", options.page_size, kMaxPageSize),
+      .page_size =
+          checked("--block-size", options.page_size.value_or(default_page_size(caches)), kMaxPageSize),
+      .drafts = config.drafts,
       .max_context = context,
-      .graph_sizes =
-          options.graphs && device.graphs ? captured_sizes(options, exchange, running) : std::vector<int>{},
+      .graph_sizes = options.graphs && device.graphs ? captured_sizes(options, exchange, running, rows_each)
+                                                     : std::vector<int>{},
       .overlap = options.overlap_scheduling,
       .watchdog_seconds = watched ? std::optional(exchange.timeout_seconds) : std::nullopt,
       .prefix_caching = options.prefix_caching,
@@ -180,6 +231,7 @@ StepPlan plan_steps(const EngineOptions& options, const ModelConfig& config, con
       .experts = experts,
       .hand_off = options.hand_off,
   };
+  steps.windows = plan_windows(caches, steps);
   if (options.side == Side::kFfn) return for_ffn_side(std::move(steps));
   return steps;
 }

@@ -39,6 +39,14 @@ struct ServiceInfo {
   bool takes_offers = false;
   bool takes_claims = false;
   int hand_off_port = 0;  // where claims for its offers are made
+  int drafts = 0;
+};
+
+// Totals since start-up.
+struct DraftStats {
+  int64_t steps = 0;  // of one request, with drafts
+  int64_t tokens = 0;
+  int64_t accepted = 0;
 };
 
 // Of one attention group.
@@ -46,12 +54,14 @@ struct GroupStats {
   int waiting = 0;
   int running = 0;
   int used_pages = 0;  // held by requests and leases; pages kept only for prefix reuse count as free
+  int used_window_pages = 0;
   // Totals since start-up.
   int64_t prefix_queried_tokens = 0;
   int64_t prefix_hit_tokens = 0;
   int64_t preemptions = 0;
   int64_t steps = 0;  // in which the group had rows
   HandOffStats hand_offs;
+  DraftStats drafts;
 };
 
 // How a step ran. All ranks run it in the same way.

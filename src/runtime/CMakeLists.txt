@@ -1,3 +1,3 @@
 baleen_library(runtime
-  SOURCES layers.cpp runner.cpp step_buffer.cpp
+  SOURCES drafter.cpp layers.cpp runner.cpp sampler.cpp step_buffer.cpp
   PUBLIC baleen_exchange baleen_model baleen_plan)

@@ -2,17 +2,16 @@
 
 namespace baleen {
 
-void enqueue_layers(Stream& stream, const Model& model, std::span<const MicroBatch> batches,
+void enqueue_layers(Stream& stream, const Model& model, std::span<const MicroBatch> batches, Range layers,
                     const std::function<void(int lane, int layer)>& layer_done) {
-  const auto layers = static_cast<int>(batches.front().caches.size());
   const auto combine = [&](int lane, int layer) {
     model.run(stream, batches[lane], layer, Stage::kCombine);
-    layer_done(lane, layer);
+    if (layer_done) layer_done(lane, layer);
   };
 
-  for (int layer = 0; layer < layers; ++layer) {
+  for (int layer = layers.first; layer < layers.end(); ++layer) {
     for (int lane = 0; lane < std::ssize(batches); ++lane) {
-      if (layer == 0) {
+      if (layer == layers.first) {
         model.embed(stream, batches[lane]);
       } else {
         combine(lane, layer - 1);
@@ -24,7 +23,7 @@ void enqueue_layers(Stream& stream, const Model& model, std::span<const MicroBat
     }
   }
   for (int lane = 0; lane < std::ssize(batches); ++lane) {
-    combine(lane, layers - 1);
+    combine(lane, layers.end() - 1);
     model.finish(stream, batches[lane]);
   }
 }

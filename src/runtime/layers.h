@@ -19,8 +19,8 @@ namespace baleen {
 // before B in every layer, so B may read what A has put in the cache.
 //
 // `layer_done` is called when a micro-batch's last stage of a layer is on the stream.
-void enqueue_layers(Stream& stream, const Model& model, std::span<const MicroBatch> batches,
-                    const std::function<void(int lane, int layer)>& layer_done);
+void enqueue_layers(Stream& stream, const Model& model, std::span<const MicroBatch> batches, Range layers,
+                    const std::function<void(int lane, int layer)>& layer_done = {});
 
 // Waits for the stream, and gives a number for each row that changes if any of its bits does.
 std::vector<uint64_t> digest_rows(Stream& stream, const HiddenState& state);

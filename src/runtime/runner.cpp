@@ -17,17 +17,20 @@ LaneRows lane_capacities(const StepPlan& plan) {
 }
 
 // With any padding, which an FFN rank does without.
-LaneRows rows_on_device(const StepPlan& plan, const StepShape& shape, const StepInput& input) {
-  if (shape.graph && plan.attends()) return {shape.lane_rows(shape.rows, 0), shape.lane_rows(shape.rows, 1)};
-  return {input.lanes[0].rows(), input.lanes[1].rows()};
+StepSize size_on_device(const StepPlan& plan, const StepShape& shape, const StepInput& input) {
+  StepSize size{
+      {input.lanes[0].rows(), input.lanes[1].rows()}, input.drafting.rows(), plan.pools(), plan.drafts > 0};
+  if (shape.graph && plan.attends()) {
+    size.rows = {shape.lane_rows(shape.rows, 0), shape.lane_rows(shape.rows, 1)};
+    size.draws = size.drafts ? shape.rows / (1 + plan.drafts) : 0;
+  }
+  return size;
 }
 
 size_t step_bytes(const StepPlan& plan) {
-  return StepBuffer(nullptr, lane_capacities(plan)).bytes_before_pages;
-}
-size_t bias_capacity(const StepPlan& plan) { return Runner::kBiasesPerDraw * plan.max_running; }
-size_t mask_capacity(const StepPlan& plan) {
-  return static_cast<size_t>(ceil_div(plan.exchange.vocabulary, 32)) * plan.max_running;
+  const bool drafts = plan.drafts > 0;
+  return StepBuffer(nullptr, {lane_capacities(plan), drafts ? plan.max_running : 0, plan.pools(), drafts})
+      .bytes_before_pages;
 }
 
 std::vector<Activations> make_activations(Arena& arena, const Sizing& sizing, const Share& share,
@@ -48,12 +51,10 @@ void LaunchedStep::wait() const {
 
 Runner::Workspace::Workspace(Arena& arena, const Sizing& sizing, const Share& share, const StepPlan& plan)
     : activations(make_activations(arena, sizing, share, plan)),
-      logits(arena.matrix(DType::kF32, plan.logit_rows, share.config().vocabulary)),
-      sample_scratch(arena.bytes(sizing.sample_scratch_bytes(share.config().vocabulary, plan.logit_rows))),
-      biases(arena.take<TokenBias>(bias_capacity(plan))),
-      masks(arena.take<uint32_t>(mask_capacity(plan))),
-      penalty_counts(arena.take<uint32_t>(static_cast<size_t>(plan.max_running) * share.config().vocabulary)),
-      latest_tokens(arena.take<TokenId>(plan.max_running)),
+      sampler(arena, sizing, share.config(), plan),
+      drafter(plan.drafts > 0
+                  ? std::make_optional<Drafter::Memory>(arena, sizing, share, plan, activations.front())
+                  : std::nullopt),
       outcomes(arena.take<SampleOutcome>(plan.limits.rows)),
       step(arena.take<std::byte>(step_bytes(plan))) {}
 
@@ -63,8 +64,8 @@ Runner::HostMemory::HostMemory(Arena& arena, const ModelConfig& config, const St
   const size_t states = plan.state_bytes() * plan.max_running;
   for (Staging& each : staging) {
     each = {arena.take<std::byte>(step_bytes(plan) + page_table_bytes),
-            arena.take<TokenBias>(bias_capacity(plan)),
-            arena.take<uint32_t>(mask_capacity(plan)),
+            arena.take<TokenBias>(Sampler::bias_capacity(plan)),
+            arena.take<uint32_t>(Sampler::mask_capacity(plan)),
             arena.take<SampleOutcome>(plan.limits.rows),
             arena.take<std::byte>(plan.hand_off.takes ? states : 0),
             arena.take<std::byte>(plan.hand_off.gives ? states : 0)};
@@ -103,10 +104,10 @@ Runner::Runner(Backend& backend, const Model& model, const Plan& plan)
   hold_to_plan("the workspace", arena, workspace_bytes_);
 
   Arena pool(pool_.get());
-  for (const CacheSpec& cache : share.model().caches) {
-    const size_t token_bytes = cache_token_bytes(plan_.cache_dtype, share.cache_width(cache));
-    caches_.push_back({pool.take<std::byte>(token_bytes * plan.cache_tokens()), plan_.page_size,
-                       plan.page_count, plan_.cache_dtype == DType::kFp8});
+  for (size_t i = 0; plan_.attends() && i < share.model().caches.size(); ++i) {
+    const CacheSpec& spec = share.model().caches[i];
+    PagedCache& cache = caches_.emplace_back(plan_.paged(spec, plan.page_count));
+    cache.data = pool.take<std::byte>(plan_.page_bytes(share, spec) * cache.page_count);
   }
   hold_to_plan("the KV pool", pool, plan.cache_bytes());
 
@@ -115,9 +116,20 @@ Runner::Runner(Backend& backend, const Model& model, const Plan& plan)
   hold_to_plan("staging", host, plan.staging_bytes());
   if (plan_.layout().ranks() > 1)
     exchange_ = std::make_unique<Exchange>(backend, *stream_, plan_.exchange, share.rank());
+  clear_tokens();
 }
 
-void Runner::probe_exchange() { probe(*exchange_, {memory_.get(), workspace_bytes_}); }
+void Runner::probe_exchange() {
+  probe(*exchange_, {memory_.get(), workspace_bytes_});
+  clear_tokens();
+}
+
+// A draft that was never drawn is read all the same, and must be some token.
+void Runner::clear_tokens() {
+  if (const size_t slots = Sampler::token_slots(plan_); slots > 0)
+    stream_->fill(workspace_->sampler.latest_tokens, std::byte{0}, slots * sizeof(TokenId));
+  stream_->synchronize();
+}
 
 void Runner::rehearse(const StepShape& shape) {
   upload(host_->staging[0], shape, {});
@@ -141,11 +153,11 @@ LaunchedStep Runner::launch(const StepShape& shape, const StepInput& input, cons
             shape.rows);
     stream_->replay(*graph->second);
   } else {
-    enqueue_pass(shape, input, observer);
+    enqueue_pass(shape, input, observer, staging.kept_states);
   }
 
   SampleOutcome* const outcomes = staging.outcomes;
-  const LaneRows rows = rows_on_device(plan_, shape, input);
+  const LaneRows rows = size_on_device(plan_, shape, input).rows;
   size_t samples = 0;
   for (int lane = 0, first = 0; lane < shape.lanes(); first += rows[lane++]) {
     const size_t count = input.lanes[lane].samples.size();
@@ -153,10 +165,10 @@ LaunchedStep Runner::launch(const StepShape& shape, const StepInput& input, cons
       stream_->download(outcomes + samples, workspace_->outcomes + first, count * sizeof(SampleOutcome));
     samples += count;
   }
-  const std::span<const std::byte> kept = keep_states(staging, input);
   LaunchedStep launched = end_step();
   launched.outcomes = {outcomes, samples};
-  launched.kept_states = kept;
+  launched.kept_states = {staging.kept_states, plan_.state_bytes() * (input.lanes[0].kept_rows.size() +
+                                                                      input.lanes[1].kept_rows.size())};
   return launched;
 }
 
@@ -172,13 +184,13 @@ void Runner::count_history(const History& history) {
   std::ranges::fill(counts, 0);
   for (const TokenId token : tokens.first(history.prompt_length)) counts[token] = kInPrompt;
   for (const TokenId token : tokens.subspan(history.prompt_length)) ++counts[token];
-  stream_->upload(workspace_->penalty_counts + static_cast<size_t>(history.seat) * counts.size(),
+  stream_->upload(workspace_->sampler.penalty_counts + static_cast<size_t>(history.seat) * counts.size(),
                   counts.data(), counts.size_bytes());
   history_sent_ = stream_->record();
 }
 
 void Runner::upload(const Staging& staging, const StepShape& shape, const StepInput& input) {
-  const StepBuffer step(staging.step, rows_on_device(plan_, shape, input));
+  const StepBuffer step(staging.step, size_on_device(plan_, shape, input));
   const size_t bytes = step.fill(input);
   give_states(staging, step, input);
   if (bytes > 0) stream_->upload(workspace_->step, staging.step, bytes);
@@ -186,8 +198,8 @@ void Runner::upload(const Staging& staging, const StepShape& shape, const StepIn
     std::ranges::copy(values, host);
     if (!values.empty()) stream_->upload(device, host, std::span(values).size_bytes());
   };
-  send(input.biases, staging.biases, workspace_->biases);
-  send(input.masks, staging.masks, workspace_->masks);
+  send(input.biases, staging.biases, workspace_->sampler.biases);
+  send(input.masks, staging.masks, workspace_->sampler.masks);
 }
 
 // They go past the rows that a pass writes, and the samples are pointed there.
@@ -207,9 +219,8 @@ void Runner::give_states(const Staging& staging, const StepBuffer& step, const S
   }
 }
 
-std::span<const std::byte> Runner::keep_states(const Staging& staging, const StepInput& input) {
-  if (!plan_.layout().leads(model_.share().rank())) return {};
-  std::byte* host = staging.kept_states;
+void Runner::keep_states(const StepInput& input, std::byte* host) {
+  if (!plan_.layout().leads(model_.share().rank())) return;
   for (int lane = 0; lane < kMaxLanes; ++lane) {
     for (const int32_t row : input.lanes[lane].kept_rows) {
       stream_->download(host, workspace_->activations[lane].final_states.slice_rows(row, 1).data,
@@ -217,13 +228,13 @@ std::span<const std::byte> Runner::keep_states(const Staging& staging, const Ste
       host += plan_.state_bytes();
     }
   }
-  return {staging.kept_states, host};
 }
 
 // The pass of a graph's shape reads nothing of `input`, and so serves every step of that shape.
-void Runner::enqueue_pass(const StepShape& shape, const StepInput& input, const LayerObserver& observer) {
+void Runner::enqueue_pass(const StepShape& shape, const StepInput& input, const LayerObserver& observer,
+                          std::byte* kept_states) {
   const Workspace& w = *workspace_;
-  const StepBuffer step(w.step, rows_on_device(plan_, shape, input));
+  const StepBuffer step(w.step, size_on_device(plan_, shape, input));
   std::array<std::optional<Lane>, kMaxLanes> lanes;
   std::vector<MicroBatch> batches;
   for (int i = 0; i < shape.lanes(); ++i) {
@@ -234,15 +245,16 @@ void Runner::enqueue_pass(const StepShape& shape, const StepInput& input, const 
     }
     batches.push_back({.rows = arrays.rows,
                        .tokens = arrays.tokens,
-                       .latest_tokens = w.latest_tokens,
-                       .layout = {shape.graph ? arrays.rows : input.lanes[i].generated_rows, arrays.positions,
-                                  arrays.first_pages, step.pages, arrays.segments, input.lanes[i].segments},
+                       .latest_tokens = w.sampler.latest_tokens,
+                       .layouts = step.layouts(arrays, input.lanes[i]),
                        .caches = caches_,
                        .activations = &w.activations[i],
                        .lane = lanes[i] ? &*lanes[i] : nullptr});
   }
 
-  enqueue_layers(*stream_, model_, batches, [&](int lane, int layer) {
+  std::optional<Drafter> drafter;
+  if (w.drafter) drafter.emplace(*stream_, model_, w.sampler, *w.drafter, step, w.outcomes).place_rows();
+  enqueue_layers(*stream_, model_, batches, {0, model_.share().config().layers}, [&](int lane, int layer) {
     // Where calls run at once, the rest of a step that nobody wants could take minutes.
     if (interrupted_) throw Interrupted();
     if (observer) observer(lane, layer, digest_rows(*stream_, model_.hidden_state(batches[lane])));
@@ -250,33 +262,22 @@ void Runner::enqueue_pass(const StepShape& shape, const StepInput& input, const 
 
   for (int i = 0, first = 0; i < shape.lanes(); first += batches[i++].rows) {
     const LaneInput& lane = input.lanes[i];
-    enqueue_samples(batches[i], step.lanes[i],
-                    shape.graph ? batches[i].rows : static_cast<int>(lane.samples.size()),
-                    !plan_.hand_off.takes && (shape.graph || lane.plain_decode()), w.outcomes + first);
+    const Sampler::Job job{batches[i], shape.graph ? batches[i].rows : static_cast<int>(lane.samples.size()),
+                           step.lanes[i].sample_sources,
+                           !plan_.hand_off.takes && (shape.graph || lane.plain_decode())};
+    const bool scores = std::ranges::count(lane.samples, SampleRow::Kind::kScore, &SampleRow::kind) > 0;
+    w.sampler.for_each_slice(*stream_, model_, job, [&](Range slice) {
+      if (!drafter || scores) w.sampler.sample(*stream_, slice, step.lanes[i].samples, w.outcomes + first);
+      if (drafter) drafter->draw(i, slice);
+    });
   }
-}
-
-void Runner::enqueue_samples(const MicroBatch& batch, const StepBuffer::Arrays& arrays, int samples,
-                             bool in_row_order, SampleOutcome* outcomes) {
-  const Workspace& w = *workspace_;
-  for (int first = 0; first < samples; first += plan_.logit_rows) {
-    const Matrix logits = w.logits.slice_rows(0, std::min(plan_.logit_rows, samples - first));
-    model_.logits(*stream_, batch, in_row_order && first == 0 ? nullptr : arrays.sample_sources + first,
-                  logits);
-    stream_->sample({.logits = logits,
-                     .logit_scale = model_.share().config().logit_scale,
-                     .rows = arrays.samples + first,
-                     .biases = w.biases,
-                     .masks = w.masks,
-                     .penalty_counts = w.penalty_counts,
-                     .latest_tokens = w.latest_tokens,
-                     .outcomes = outcomes + first,
-                     .scratch = w.sample_scratch});
-  }
+  keep_states(input, kept_states);
+  if (drafter) drafter->draft(batches, shape.rows);
 }
 
 Range Runner::own_rows(const StepShape& shape, const StepInput& input, int lane) const {
-  const Range own = plan_.layout().own_rows(model_.share().rank(), rows_on_device(plan_, shape, input)[lane]);
+  const Range own =
+      plan_.layout().own_rows(model_.share().rank(), size_on_device(plan_, shape, input).rows[lane]);
   return {own.first, std::clamp(input.lanes[lane].rows() - own.first, 0, own.count)};
 }
 
@@ -300,7 +301,7 @@ std::vector<TallyArgs> Runner::picks_on_device(const StepShape& shape, const Ste
 
 std::vector<TokenId> Runner::read_tokens(const StepShape& shape, const StepInput& input) {
   std::vector<TokenId> latest(plan_.max_running);
-  stream_->download(latest.data(), workspace_->latest_tokens, latest.size() * sizeof(TokenId));
+  stream_->download(latest.data(), workspace_->sampler.latest_tokens, latest.size() * sizeof(TokenId));
   stream_->synchronize();
   std::vector<TokenId> tokens;
   for (int lane = 0; lane < shape.lanes(); ++lane) {

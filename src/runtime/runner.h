@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,7 +12,7 @@
 #include "model/model.h"
 #include "ops/upkeep.h"
 #include "plan/plan.h"
-#include "runtime/step_buffer.h"
+#include "runtime/drafter.h"
 
 namespace baleen {
 
@@ -34,9 +35,6 @@ using LayerObserver = std::function<void(int lane, int layer, std::span<const ui
 // allocates them once. It knows nothing of what a model's layers do.
 class Runner {
  public:
-  // The most biases that a draw may carry.
-  static constexpr size_t kBiasesPerDraw = 1280;
-
   // What one would allocate, but for the page tables and the cache.
   static size_t workspace_bytes(const Sizing& sizing, const Share& share, const StepPlan& plan);
   static size_t staging_bytes(const ModelConfig& config, const StepPlan& plan);
@@ -76,12 +74,8 @@ class Runner {
     Workspace(Arena& arena, const Sizing& sizing, const Share& share, const StepPlan& plan);
 
     std::vector<Activations> activations;  // for each lane
-    Matrix logits;
-    Scratch sample_scratch;
-    TokenBias* biases;
-    uint32_t* masks;
-    uint32_t* penalty_counts;
-    TokenId* latest_tokens;
+    Sampler sampler;
+    std::optional<Drafter::Memory> drafter;
     SampleOutcome* outcomes;
     std::byte* step;  // last, because the page lists run on past the workspace's end
   };
@@ -104,13 +98,13 @@ class Runner {
   };
 
   Range own_rows(const StepShape& shape, const StepInput& input, int lane) const;
+  void clear_tokens();
   void count_history(const History& history);
   void upload(const Staging& staging, const StepShape& shape, const StepInput& input);
   void give_states(const Staging& staging, const StepBuffer& step, const StepInput& input);
-  std::span<const std::byte> keep_states(const Staging& staging, const StepInput& input);
-  void enqueue_pass(const StepShape& shape, const StepInput& input, const LayerObserver& observer = {});
-  void enqueue_samples(const MicroBatch& batch, const StepBuffer::Arrays& arrays, int samples,
-                       bool in_row_order, SampleOutcome* outcomes);
+  void keep_states(const StepInput& input, std::byte* host);
+  void enqueue_pass(const StepShape& shape, const StepInput& input, const LayerObserver& observer = {},
+                    std::byte* kept_states = nullptr);
   LaunchedStep end_step();
 
   const Model& model_;

@@ -23,6 +23,9 @@ namespace baleen {
 // A step may be scheduled while the one before it is still running, and pages and seats are handed on as soon
 // as they are released. That is safe because the device runs steps in order.
 //
+// With drafts, only the device knows how far such a step has come. The next is then scheduled as if it had
+// accepted none, with pages enough for all.
+//
 // A hand-off *pins* its pages, which another thread reads or writes: an offer from when its last row is
 // scheduled, and a claim from its admission. They are not preempted, and stay held until `settle` even if the
 // request has ended. A claim joins the queue only once its KV is ready, so it holds nothing until then.
@@ -47,10 +50,14 @@ class Scheduler {
   // At most one earlier step may be uncommitted. The step is empty if nothing can run until that one is
   // committed.
   Step schedule();
-  // `results` has, for each Work in turn, its scored rows and then its draw. A negative token means that the
-  // logits were not finite. An offer's prompt scores stay in its sequence.
+  // `results` has, for each Work in turn, its scored rows and then its draws, whose tokens are as
+  // SampleOutcome has them. An offer's prompt scores stay in its sequence.
   void commit(const Step& step, std::span<ScoredToken> results, News& news);
 
+  // What an offer gives, or a claim fills.
+  PoolPages prompt_pages(const Sequence& sequence) const {
+    return pool_.pages_of(sequence.pages, sequence.prompt_length());
+  }
   // A claim's KV is ready to be fetched.
   void receive(RequestId id, Handover handover);
   // The claims that have been given pages since the last call. A step that was scheduled before them may
@@ -75,6 +82,7 @@ class Scheduler {
   bool admit_next();
   Work take_rows(const std::shared_ptr<Sequence>& sequence, Budget& budget, int kept_for_others);
   void commit(const Work& work, std::span<ScoredToken> results, News& news);
+  void take_draws(const Work& work, std::span<ScoredToken> draws, Update& update);
   void pin(Queue& from, const std::shared_ptr<Sequence>& sequence);
   void start_from_kv(const std::shared_ptr<Sequence>& sequence, News& news);
   void free_seat(Sequence& sequence);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -19,7 +20,7 @@ struct Handover {
 };
 
 // A request on its way through the engine. The counts run ahead of the device: they include steps that have
-// been scheduled and have not finished.
+// been scheduled and have not finished, but for the drafts that those may accept.
 struct Sequence {
   Sequence(RequestId request_id, Request asked)
       : id(request_id), request(std::move(asked)), tokens(request.prompt), guided(!request.mask.empty()) {
@@ -31,6 +32,7 @@ struct Sequence {
 
   std::vector<TokenId> tokens;  // the prompt, then the generated tokens that the host has seen
   int unseen = 0;               // tokens that the device is drawing
+  int doubtful = 0;             // drafts that it is checking
   int computed = 0;             // positions whose KV is in `pages`
   int scored = 0;               // prompt positions whose next token has been scored
   std::vector<ScoredToken> prompt_scores;
@@ -41,6 +43,7 @@ struct Sequence {
   PageList pages;
   std::optional<SeatId> seat;
   bool has_drawn_in_seat = false;
+  bool has_drafts = false;  // on the device, for the tokens after its latest
 
   // Where it has a claim. The handover is kept from its coming until the first step after the KV's.
   std::optional<Handover> handover;
@@ -55,6 +58,10 @@ struct Sequence {
   int prompt_length() const { return static_cast<int>(request.prompt.size()); }
   int length() const { return static_cast<int>(tokens.size()) + unseen; }
   int generated() const { return length() - prompt_length(); }
+  int last_position() const { return prompt_length() - 1 + std::max(request.max_tokens - 1, 0); }
+  // The tokens that need pages for its next draw: its own, those of drafts, and those that the draft layer
+  // goes through for the next drafts.
+  int room(int drafts) const { return std::min(length() + doubtful + 2 * drafts, last_position() + 1); }
   // Whether more must be scheduled. The last token drawn is never itself computed.
   bool needs_rows() const {
     return !awaits_mask() && computed < length() && (generated() == 0 || generated() < request.max_tokens);
@@ -76,12 +83,16 @@ struct Work {
   bool completes = false;   // the last row is the sequence's last
   bool draws = false;       // and a token is drawn from it
   bool first_draw = false;  // in this seat, whose state is therefore stale
+  int drafts = 0;           // the last so many rows follow that one, and each may draw too
+  bool late = false;        // the positions lack the drafts that the step before accepts
   // If this is not empty, the one row is padding, and this is its final hidden state.
   std::vector<std::byte> given_state;
   TokenMask mask;  // of the draw, or empty
 
   bool keeps_state() const { return completes && sequence->request.offer; }
   int rows() const { return prompt_rows + generated_rows; }
+  int last_position() const { return first_position + rows() - drafts - 1; }
+  int samples() const { return scored_rows + (draws ? 1 + drafts : 0); }
 };
 
 using Step = std::vector<Work>;

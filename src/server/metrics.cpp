@@ -130,6 +130,29 @@ class RecentRate {
   std::array<Slot, kSeconds> slots_;
 };
 
+class DraftSeries {
+ public:
+  DraftSeries(const Names& vllm, const Names& sglang)
+      : steps_(vllm.counter("spec_decode_num_drafts_total", "Times that a request's drafts were checked.")),
+        tokens_(vllm.counter("spec_decode_num_draft_tokens_total", "Draft tokens checked.")),
+        accepted_(vllm.counter("spec_decode_num_accepted_tokens_total", "Draft tokens accepted.")),
+        length_(sglang.gauge("spec_accept_length", "Mean tokens from a request's step with drafts.")) {}
+
+  void refresh(const DraftStats& stats) {
+    raise_to(steps_, stats.steps);
+    raise_to(tokens_, stats.tokens);
+    raise_to(accepted_, stats.accepted);
+    if (stats.steps > 0)
+      length_.Set(1 + static_cast<double>(stats.accepted) / static_cast<double>(stats.steps));
+  }
+
+ private:
+  Counter& steps_;
+  Counter& tokens_;
+  Counter& accepted_;
+  Gauge& length_;
+};
+
 Load describe_load(const ServiceInfo& info, const GroupStats& stats, const RecentRate& rate) {
   const auto share = [](int64_t part, int64_t whole) {
     return whole > 0 ? static_cast<double>(part) / static_cast<double>(whole) : 0;
@@ -159,6 +182,7 @@ struct Metrics::Series {
                {{"block_size", size}, {"num_gpu_blocks", count}, {"enable_prefix_caching", caching}})
         .Set(1);
     sglang_rank.gauge("cache_config_info", help, {{"page_size", size}, {"num_pages", count}}).Set(1);
+    if (info.drafts > 0) drafts.emplace(vllm, sglang_rank);
   }
 
   Both<Gauge> gauges(const char* vllm_name, const char* sglang_name, const char* help) const {
@@ -188,6 +212,7 @@ struct Metrics::Series {
     raise_to(queries, stats.prefix_queried_tokens);
     raise_to(hits, stats.prefix_hit_tokens);
     raise_to(preemptions, stats.preemptions);
+    if (drafts) drafts->refresh(stats.drafts);
   }
 
   prometheus::Registry registry;
@@ -207,6 +232,7 @@ struct Metrics::Series {
   Counter& queries = vllm.counter("prefix_cache_queries_total", "Tokens looked up in the prefix cache.");
   Counter& hits = vllm.counter("prefix_cache_hits_total", "Tokens found in the prefix cache.");
   Counter& preemptions = vllm.counter("num_preemptions_total", "Times that a request was preempted.");
+  std::optional<DraftSeries> drafts;
 
   Both<Counter> prompt_tokens = counters("prompt_tokens_total", "Prompt tokens, cached ones included.");
   Both<Counter> generated_tokens = counters("generation_tokens_total", "Tokens generated.");

@@ -18,10 +18,10 @@ Fetcher::Fetcher(const Site& site, KvStore& store)
 
 void Fetcher::fetch(RequestId id, Haul haul, Done done) {
   station_.post([this, id, haul = std::move(haul), done = std::move(done)] {
-    const Range wanted{haul.first_page, static_cast<int>(haul.pages.size()) - haul.first_page};
-    if (wanted.count == 0) return done({}, 0);
-    jobs_.push_back({id, haul, done, connect(haul.source.card),
-                     store_.format().cut(wanted, haul.source.slices, slot_bytes_)});
+    std::vector<Parcel> parcels =
+        store_.format().cut(haul.pages, haul.first_page, haul.source.slices, slot_bytes_);
+    if (parcels.empty()) return done({}, 0);
+    jobs_.push_back({id, haul, done, connect(haul.source.card), std::move(parcels)});
     ask();
   });
 }

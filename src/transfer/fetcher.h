@@ -15,8 +15,8 @@ namespace baleen::transfer {
 struct Haul {
   Source source;
   int group = 0;
-  std::vector<PageId> pages;  // all of the prompt's
-  int first_page = 0;         // those before it are here already
+  PoolPages pages;     // all of the prompt's
+  int first_page = 0;  // those of the main pool before it are here already
 
   void write(ByteWriter& out) const { source.write(out.write(group, pages, first_page)); }
   void read(ByteReader& in) { source.read(in.read_into(group, pages, first_page)); }

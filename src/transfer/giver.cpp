@@ -4,13 +4,6 @@
 #include <random>
 
 namespace baleen::transfer {
-namespace {
-
-bool lies_within(Range range, int64_t size) {
-  return range.first >= 0 && range.count > 0 && range.count <= size - range.first;
-}
-
-}  // namespace
 
 Giver::Giver(const Site& site, KvStore& store, Inspector inspector)
     : store_(store),
@@ -165,10 +158,7 @@ void Giver::ship(const Ask& ask, int slot) {
   if (offer == offers_.end() || offer->second.serial != ask.lease.serial || !offer->second.goods)
     return refuse("its lease has ended");
   const Goods& goods = *offer->second.goods;
-  if (!lies_within(ask.parcel.layers, store_.format().layers) ||
-      !lies_within(ask.parcel.pages, std::ssize(goods.pages))) {
-    return refuse("the prompt has no such pages");
-  }
+  if (!store_.format().holds(ask.parcel, goods.pages)) return refuse("the prompt has no such pages");
   const size_t slot_bytes = memory_.size() / kSlots;
   const size_t bytes = store_.format().bytes_of(ask.parcel, store_.slices(goods.group));
   if (bytes > slot_bytes) return refuse("the parcel is too large");

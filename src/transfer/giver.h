@@ -22,7 +22,7 @@ class Giver {
 
   struct Goods {
     int group = 0;
-    std::vector<PageId> pages;
+    PoolPages pages;
     std::vector<std::byte> papers;
   };
 

@@ -4,32 +4,42 @@
 #include <span>
 #include <vector>
 
+#include "core/window.h"
 #include "ops/backend.h"
 #include "transfer/protocol.h"
 
 namespace baleen::transfer {
 
+// The caches whose pages are alike, and in one pool.
+struct KvKind {
+  DType dtype = DType::kBf16;
+  int pool = 0;
+  int page_entries = 0;
+  int width = 0;            // of a head
+  std::vector<int> layers;  // their places among all of the model's caches
+
+  size_t page_bytes(int heads) const { return cache_token_bytes(dtype, width * heads) * page_entries; }
+};
+
 // A whole model's cache, however it is sliced.
 struct KvFormat {
-  DType dtype = DType::kBf16;
-  int page_size = 0;
-  int layers = 0;
   int heads = 0;
-  int width = 0;  // of a head
+  std::vector<KvKind> kinds;
 
-  size_t page_bytes(int some_heads) const { return cache_token_bytes(dtype, width * some_heads) * page_size; }
   // Room for a parcel of the wanted size, and for one page of one layer in any slices.
   size_t slot_bytes(size_t wanted) const;
   size_t bytes_of(const Parcel& parcel, std::span<const Range> slices) const;
-  // Few parcels, that fit slots and cover these pages of every layer.
-  std::vector<Parcel> cut(Range pages, std::span<const Range> slices, size_t slot) const;
+  bool holds(const Parcel& parcel, const PoolPages& pages) const;
+  // Few parcels, that fit slots and cover all pages of every layer, but for the main pool's first `skipped`.
+  std::vector<Parcel> cut(const PoolPages& pages, int skipped, std::span<const Range> slices,
+                          size_t slot) const;
 };
 
 // The KV pools of a node's ranks, as one thread reaches them beside the ranks' steps. A parcel lies in host
 // memory by slice, then layer, then page, and each page is as the back end has it for that many heads.
 class KvStore {
  public:
-  KvStore(const KvFormat& format, int ranks) : format_(format), shards_(ranks) {}
+  KvStore(KvFormat format, int ranks) : format_(std::move(format)), shards_(ranks) {}
 
   const KvFormat& format() const { return format_; }
   // Each rank that has a pool calls this once, before anything is copied.
@@ -37,9 +47,9 @@ class KvStore {
   std::vector<Range> slices(int group) const;
 
   // `pages` are all of the prompt's. Both return when the copies are over.
-  void pack(int group, const Parcel& parcel, std::span<const PageId> pages, std::byte* out);
+  void pack(int group, const Parcel& parcel, const PoolPages& pages, std::byte* out);
   // To every member of the group on this node. `spare` is a slot in which to cut the heads anew.
-  void unpack(int group, const Parcel& parcel, std::span<const PageId> pages, std::span<const Range> slices,
+  void unpack(int group, const Parcel& parcel, const PoolPages& pages, std::span<const Range> slices,
               const std::byte* in, std::byte* spare);
 
  private:
@@ -53,8 +63,7 @@ class KvStore {
 
   std::vector<const Shard*> distinct(int group) const;
   template <class Copy>
-  void for_each_run(const Shard& shard, const Parcel& parcel, std::span<const PageId> pages,
-                    const Copy& copy) const;
+  void for_each_run(const Shard& shard, const Parcel& parcel, const PoolPages& pages, const Copy& copy) const;
   const std::byte* arrange(const Shard& shard, const Parcel& parcel, std::span<const Range> slices,
                            const std::byte* in, std::byte* spare) const;
 

@@ -29,8 +29,9 @@ struct Lease {
   uint64_t serial = 0;  // tells it from any other that has had the key
 };
 
-// Some pages of some layers. Pages count from the prompt's first.
+// Some pages of some caches of one kind. Pages count from the first that is handed over.
 struct Parcel {
+  int kind = 0;
   Range layers;
   Range pages;
 };

@@ -7,6 +7,7 @@
 
 #include "ops/exchange.h"
 #include "ops/forwarding_backend.h"
+#include "ops/speculation.h"
 #include "ops/upkeep.h"
 
 namespace baleen::test {
@@ -37,6 +38,18 @@ class LaggingStream final : public Stream {
   void grouped_attention(const GroupedAttentionArgs& args) override {
     defer(&Stream::grouped_attention, on_device(args));
   }
+  void add_bias(const BiasArgs& args) override { defer(&Stream::add_bias, args); }
+  void mix(const MixArgs& args) override { defer(&Stream::mix, args); }
+  void prepare_heads(const HeadsArgs& args) override { defer(&Stream::prepare_heads, on_device(args)); }
+  void pool(const PoolArgs& args) override { defer(&Stream::pool, on_device(args)); }
+  void select_keys(const SelectArgs& args) override { defer(&Stream::select_keys, on_device(args)); }
+  void compressed_attention(const CompressedAttentionArgs& args) override {
+    CompressedAttentionArgs kept = args;
+    kept.recent = on_device(args.recent);
+    kept.pooled = on_device(args.pooled);
+    defer(&Stream::compressed_attention, kept);
+  }
+  void speculate(const SpeculateArgs& args) override { defer(&Stream::speculate, args); }
   void sample(const SampleArgs& args) override { defer(&Stream::sample, args); }
   void exchange(const ExchangeOp& op) override { defer(&Stream::exchange, op); }
   void tally(const TallyArgs& args) override { defer(&Stream::tally, args); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <vector>
 
 #include "backend/cpu/operations.h"
@@ -18,6 +19,7 @@ constexpr int kUnrotated = LatentShape::kUnrotated;
 constexpr int kValue = LatentShape::kValue;
 constexpr int kQuery = kUnrotated + kRotary;
 constexpr int kAbsorbedQuery = kLatent + kRotary;
+constexpr int kAbsorbedPromptRows = 64;  // at a time
 
 EntryShape entry_shape(const LatentShape& shape) {
   return {.key_heads = 1, .group = shape.heads, .width = kAbsorbedQuery, .sizes = {kAbsorbedQuery, kLatent}};
@@ -28,17 +30,6 @@ EntryShape entry_shape(const GroupedShape& shape) {
   require(std::ranges::count(GroupedShape::kHeadSizes, size) > 0,
           "attention has no kernel for heads of size {}", size);
   return {shape.kv_heads, shape.heads / shape.kv_heads, 2 * size, size, {size, size}};
-}
-
-Turn turn_at(const Rotary& rotary, int pairs, int position) {
-  Turn turn;
-  turn.pairs = pairs;
-  for (int i = 0; i < pairs; ++i) {
-    const float angle = static_cast<float>(position) * rotary.frequencies[i];
-    turn.cos[i] = std::cos(angle) * rotary.magnitude;
-    turn.sin[i] = std::sin(angle) * rotary.magnitude;
-  }
-  return turn;
 }
 
 struct AbsorbedScratch {
@@ -54,10 +45,15 @@ struct AbsorbedScratch {
         generated(arena, threads, entry_shape(shape)) {}
 };
 
-// The generated role: queries are carried into the latent space, and results out of it.
-void attend_absorbed(const Context& context, const LatentAttentionArgs& args, const Cache& cache) {
+// For generated rows, and for those with chosen keys: queries are carried into the latent space, and results
+// out of it.
+void attend_absorbed(const Context& context, const LatentAttentionArgs& args, Range range) {
   const auto& weights = static_cast<const LatentWeights&>(*args.weights);
-  const int rows = args.layout.generated_rows;
+  const int rows = range.count;
+  const RowLayout layout = args.layout.singly(range);
+  const Cache cache(context.kernels, entry_shape(weights.shape), layout, args.cache,
+                    args.keys.from_row(range.first));
+  const Matrix queries = args.queries.slice_rows(range.first, rows);
   Arena arena(args.scratch);
   const AbsorbedScratch scratch(arena, context.pool.threads(), weights.shape, rows);
 
@@ -65,15 +61,15 @@ void attend_absorbed(const Context& context, const LatentAttentionArgs& args, co
   std::vector<Product> outward;
   for (int head = 0; head < weights.shape.heads; ++head) {
     inward.push_back({.weight = weights.absorbing.slice_rows(head * kLatent, kLatent),
-                      .input = {args.queries.slice_cols(head * kQuery, kUnrotated)},
+                      .input = {queries.slice_cols(head * kQuery, kUnrotated)},
                       .out = scratch.queries.slice_cols(head * kAbsorbedQuery, kLatent),
                       .rows = rows});
     outward.push_back({.weight = weights.up.slice_rows(head * (kUnrotated + kValue) + kUnrotated, kValue),
                        .input = {scratch.mixed.slice_cols(head * kLatent, kLatent)},
-                       .out = args.out.slice_cols(head * kValue, kValue),
+                       .out = args.out.slice_rows(range.first, rows).slice_cols(head * kValue, kValue),
                        .rows = rows});
     for (int r = 0; r < rows; ++r) {
-      std::copy_n(args.queries.row<uint16_t>(r) + head * kQuery + kUnrotated, kRotary,
+      std::copy_n(queries.row<uint16_t>(r) + head * kQuery + kUnrotated, kRotary,
                   scratch.queries.row<uint16_t>(r) + head * kAbsorbedQuery + kLatent);
     }
   }
@@ -84,13 +80,33 @@ void attend_absorbed(const Context& context, const LatentAttentionArgs& args, co
 
 }  // namespace
 
+Turn turn_at(const Rotary& rotary, int pairs, int position) {
+  Turn turn;
+  turn.pairs = pairs;
+  for (int i = 0; i < pairs; ++i) {
+    const float angle = static_cast<float>(position) * rotary.frequencies[i];
+    turn.cos[i] = std::cos(angle) * rotary.magnitude;
+    turn.sin[i] = std::sin(angle) * rotary.magnitude;
+  }
+  return turn;
+}
+
+void Attending::finish(const Kernels& kernels, const Partial& whole, int row, int head) const {
+  const auto [largest, total] = *whole.softmax;
+  const float sunk = sinks != nullptr ? std::exp2(sinks[head] * std::numbers::log2e_v<float> - largest) : 0;
+  kernels.narrow(whole.sums, whole.value_size, 1 / (total + sunk),
+                 out.row<uint16_t>(row) + head * whole.value_size);
+}
+
 Partial take_partial(Arena& arena, size_t queries, int value_size) {
   return {arena.take<float>(queries * value_size), arena.take<Softmax>(queries), value_size};
 }
 
 // The roles take turns with the scratch.
-size_t attention_scratch_bytes(int threads, const LatentShape& shape, int generated_rows) {
-  return std::max(scratch_bytes_of<AbsorbedScratch>(threads, shape, generated_rows),
+size_t attention_scratch_bytes(int threads, const LatentShape& shape, const StepLimits& limits) {
+  const int rows =
+      std::max(limits.generated_rows, limits.chosen_keys ? std::min(limits.rows, kAbsorbedPromptRows) : 0);
+  return std::max(scratch_bytes_of<AbsorbedScratch>(threads, shape, rows),
                   scratch_bytes_of<PromptScratch>(threads, kValue, true));
 }
 
@@ -118,7 +134,12 @@ void latent_attention(const Context& context, const LatentAttentionArgs& args) {
     }
   });
 
-  if (args.layout.generated_rows > 0) attend_absorbed(context, args, cache);
+  if (args.layout.generated_rows > 0) attend_absorbed(context, args, {0, args.layout.generated_rows});
+  if (!args.keys.all()) {
+    for (int first = args.layout.generated_rows; first < args.out.rows; first += kAbsorbedPromptRows)
+      attend_absorbed(context, args, {first, std::min(kAbsorbedPromptRows, args.out.rows - first)});
+    return;
+  }
   Arena arena(args.scratch);
   attend_prompts(context, {cache, args.queries, args.out, args.softmax_scale}, &weights.up,
                  {arena, context.pool.threads(), kValue, true});
@@ -126,7 +147,8 @@ void latent_attention(const Context& context, const LatentAttentionArgs& args) {
 
 void grouped_attention(const Context& context, const GroupedAttentionArgs& args) {
   const int size = args.shape.head_size;
-  const Cache cache(context.kernels, entry_shape(args.shape), args.layout, args.cache);
+  const RowLayout layout = args.window > 0 ? args.layout.singly({0, args.out.rows}) : args.layout;
+  const Cache cache(context.kernels, entry_shape(args.shape), layout, args.cache, {.window = args.window});
   context.pool.for_each_row(args.out.rows, args.queries.cols + args.shape.cache_width(), [&](int r) {
     const int position = args.layout.positions[r];
     if (position < 0) return;
@@ -143,7 +165,7 @@ void grouped_attention(const Context& context, const GroupedAttentionArgs& args)
     }
   });
 
-  const Attending step{cache, args.queries, args.out, args.softmax_scale};
+  const Attending step{cache, args.queries, args.out, args.softmax_scale, args.sinks};
   Arena generated_arena(args.scratch);
   attend_generated(context, step, {generated_arena, context.pool.threads(), cache.shape});
   Arena prompt_arena(args.scratch);

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the two kinds of attention share: the cache, and attending to it in either role.
+// What the kinds of attention share: the cache, and attending to it in either role.
 
 #include <utility>
 
@@ -35,22 +35,28 @@ struct alignas(kCacheLine) WidenedBlock {
 class Cache {
  public:
   Cache(const Kernels& kernels, const EntryShape& entry_shape, const RowLayout& row_layout,
-        const PagedCache& pool);
+        const PagedCache& pool, const KeyChoice& choice = {}, const Cache* rest = nullptr);
+
+  // A row's keys are those of its choice, and then any of the `rest`.
+  int key_count(int row) const {
+    return keys_.count(layout.positions[row]) +
+           (rest_ != nullptr ? rest_->keys_.count(layout.positions[row]) : 0);
+  }
 
   // Writes the entry at the row's own position.
   void store(int row, int key_head, const uint16_t* values) const;
 
-  // Calls visit(block, upcoming) for each block of those positions of the row's request in turn.
+  // Calls visit(block, upcoming) for each block of those of the row's keys in turn.
   template <class Visit>
-  void for_each_block(int row, int key_head, int first_position, int last_position, WidenedBlock& room,
+  void for_each_block(int row, int key_head, int first_key, int last_key, WidenedBlock& room,
                       const Visit& visit) const {
     KeyBlock blocks[2];
     KeyBlock* block = &blocks[0];
     KeyBlock* next = &blocks[1];
-    find_block(row, key_head, first_position, last_position, *block);
+    find_block(row, key_head, first_key, last_key, *block);
 
     for (; block->count > 0; std::swap(block, next)) {
-      find_block(row, key_head, block->first_position + kKeyBlock, last_position, *next);
+      find_block(row, key_head, block->first_position + kKeyBlock, last_key, *next);
       if (pool_.fp8) widen_block(*block, room);
       visit(*block, Upcoming(*next, entry_words_));
     }
@@ -61,12 +67,14 @@ class Cache {
 
  private:
   uint16_t* entry(int row, int key_head, int position) const;
-  // Up to a block of entries, and none past `last_position`.
-  void find_block(int row, int key_head, int first_position, int last_position, KeyBlock& block) const;
+  // Up to a block of entries, and none past `last_key`.
+  void find_block(int row, int key_head, int first_key, int last_key, KeyBlock& block) const;
   void widen_block(KeyBlock& block, WidenedBlock& room) const;
 
   const Kernels& kernels_;
   const PagedCache& pool_;
+  KeyList keys_;
+  const Cache* rest_;
   int entry_words_;
   size_t page_words_;
 };
@@ -77,7 +85,13 @@ struct Attending {
   Matrix queries;  // BF16, with the heads side by side
   Matrix out;      // likewise
   float softmax_scale = 0.0F;
+  const float* sinks = nullptr;
+
+  // Writes what one head of a row has gathered from all its keys.
+  void finish(const Kernels& kernels, const Partial& whole, int row, int head) const;
 };
+
+Turn turn_at(const Rotary& rotary, int pairs, int position);
 
 // The state of so many queries, in an arena.
 Partial take_partial(Arena& arena, size_t queries, int value_size);

@@ -24,14 +24,16 @@ void quantize_run(const uint16_t* values, uint8_t* codes, uint8_t& scale) {
 }  // namespace
 
 Cache::Cache(const Kernels& kernels, const EntryShape& entry_shape, const RowLayout& row_layout,
-             const PagedCache& pool)
+             const PagedCache& pool, const KeyChoice& choice, const Cache* rest)
     : shape(entry_shape),
       layout(row_layout),
       kernels_(kernels),
       pool_(pool),
+      keys_(KeyList::of(pool, choice)),
+      rest_(rest),
       entry_words_(entry_words(pool, shape.width)),
       page_words_(cache_token_bytes(pool.fp8 ? DType::kFp8 : DType::kBf16, shape.key_heads * shape.width) *
-                  pool.page_size / sizeof(uint16_t)) {}
+                  pool.page_entries() / sizeof(uint16_t)) {}
 
 void Cache::store(int row, int key_head, const uint16_t* values) const {
   uint16_t* stored = entry(row, key_head, layout.positions[row]);
@@ -47,17 +49,24 @@ void Cache::store(int row, int key_head, const uint16_t* values) const {
 
 uint16_t* Cache::entry(int row, int key_head, int position) const {
   const auto page = static_cast<size_t>(layout.pages[layout.first_pages[row] + position / pool_.page_size]);
-  const size_t index = static_cast<size_t>(key_head) * pool_.page_size + position % pool_.page_size;
+  const size_t index =
+      static_cast<size_t>(key_head) * pool_.page_entries() + (position % pool_.page_size >> keys_.shift);
   return static_cast<uint16_t*>(pool_.data) + page * page_words_ + index * entry_words_;
 }
 
-void Cache::find_block(int row, int key_head, int first_position, int last_position, KeyBlock& block) const {
-  block.first_position = first_position;
-  block.count = std::clamp(last_position + 1 - first_position, 0, kKeyBlock);
+void Cache::find_block(int row, int key_head, int first_key, int last_key, KeyBlock& block) const {
+  block.first_position = first_key;
+  block.count = std::clamp(last_key + 1 - first_key, 0, kKeyBlock);
+  const int position = layout.positions[row];
+  const int own = keys_.count(position);
+  const bool consecutive = keys_.choice.all() && keys_.shift == 0 && rest_ == nullptr;
   for (int i = 0; i < block.count;) {
-    const uint16_t* next = entry(row, key_head, first_position + i);
-    const int page_end = std::min(block.count, i + pool_.page_size - (first_position + i) % pool_.page_size);
-    for (; i < page_end; ++i, next += entry_words_) block.keys[i] = next;
+    const int key = first_key + i;
+    const Cache& source = key < own ? *this : *rest_;
+    const uint16_t* next =
+        source.entry(row, key_head, source.keys_.stored_at(row, position, key < own ? key : key - own));
+    const int end = consecutive ? std::min(block.count, i + pool_.page_size - key % pool_.page_size) : i + 1;
+    for (; i < end; ++i, next += entry_words_) block.keys[i] = next;
   }
   if (pool_.fp8) return;
   for (int i = 0; i < block.count; ++i) block.values[i] = block.keys[i] + shape.value_offset;

@@ -1,5 +1,6 @@
 // A generated row has few queries and may have many keys, so its keys are split among tasks, at points that
 // depend on its position alone. Whichever task finishes last merges their results, in the order of the keys.
+// Prompt rows go this way too where each has keys of its own.
 
 #include <algorithm>
 #include <atomic>
@@ -26,19 +27,19 @@ struct Bundle {
   int unfinished = 0;
 };
 
-int keys_per_split(const EntryShape& shape, int position) {
+int keys_per_split(const EntryShape& shape, int keys) {
   const int fewest_blocks =
       kMaxHeadSizes.value / shape.sizes.value;  // small heads need more to be worth a task
-  return kKeyBlock * std::max(fewest_blocks, ceil_div(position + 1, kMostSplits * kKeyBlock));
+  return kKeyBlock * std::max(fewest_blocks, ceil_div(keys, kMostSplits * kKeyBlock));
 }
 
 // Fewer heads in a bundle make more tasks, which all copy the same keys. That pays while threads would be
 // idle, and changes no result.
 int heads_per_bundle(const Cache& cache, int most, int threads) {
   int splits = 0;
-  for (const int position : std::span(cache.layout.positions, cache.layout.generated_rows)) {
-    if (position >= 0)
-      splits += cache.shape.key_heads * (position / keys_per_split(cache.shape, position) + 1);
+  for (int row = 0; row < cache.layout.generated_rows; ++row) {
+    const int keys = cache.key_count(row);
+    splits += cache.shape.key_heads * ceil_div(keys, keys_per_split(cache.shape, keys));
   }
   int heads = most;
   while (heads > kFewestHeads && splits * ceil_div(cache.shape.group, heads) <= threads && threads > 1)
@@ -52,9 +53,8 @@ class Wave {
       : context_(context), step_(step), scratch_(scratch) {}
 
   void add(int row, int first_head, int heads) {
-    const int position = step_.cache.layout.positions[row];
-    const int keys = keys_per_split(step_.cache.shape, position);
-    const int splits = position / keys + 1;
+    const int keys = keys_per_split(step_.cache.shape, step_.cache.key_count(row));
+    const int splits = ceil_div(step_.cache.key_count(row), keys);
     if (slots() + splits > scratch_.slots) finish();
     bundles_.push_back({row, first_head, heads, keys, slots(), splits, splits});
     owners_.insert(owners_.end(), splits, bundles_.size() - 1);
@@ -77,21 +77,21 @@ class Wave {
 
   void attend_split(const Bundle& bundle, int slot, int thread) const {
     const EntryShape& shape = step_.cache.shape;
-    const int position = step_.cache.layout.positions[bundle.row];
+    const int last_key = step_.cache.key_count(bundle.row) - 1;
     const Queries queries{
         .rows = step_.queries.slice_rows(bundle.row, 1)
                     .slice_cols(bundle.first_head * shape.sizes.key, bundle.heads * shape.sizes.key),
         .sizes = shape.sizes,
         .heads = bundle.heads,
         .count = bundle.heads,
-        .first_position = position,
+        .first_position = last_key,
         .softmax_scale = step_.softmax_scale};
     const bool direct = shape.group <= 8 && shape.sizes.value < kMaxHeadSizes.value;
     const auto attend = direct ? context_.kernels.attend_directly : context_.kernels.attend;
     const Partial partial = partial_in(slot);
     partial.reset(queries.count);
     const int first = (slot - bundle.first_slot) * bundle.keys_per_split;
-    const int last = std::min(position, first + bundle.keys_per_split - 1);
+    const int last = std::min(last_key, first + bundle.keys_per_split - 1);
     step_.cache.for_each_block(bundle.row, bundle.first_head / shape.group, first, last,
                                scratch_.widened[thread], [&](const KeyBlock& block, Upcoming next) {
                                  attend(queries, block, next, partial, scratch_.workspaces[thread]);
@@ -99,14 +99,12 @@ class Wave {
   }
 
   void merge(const Bundle& bundle) const {
-    const int size = step_.cache.shape.sizes.value;
     for (int head = 0; head < bundle.heads; ++head) {
       const Partial whole = partial_in(bundle.first_slot).from(head);
       for (int split = 1; split < bundle.splits; ++split) {
         context_.kernels.merge(partial_in(bundle.first_slot + split).from(head), whole);
       }
-      context_.kernels.narrow(whole.sums, size, 1 / whole.softmax->total,
-                              step_.out.row<uint16_t>(bundle.row) + (bundle.first_head + head) * size);
+      step_.finish(context_.kernels, whole, bundle.row, bundle.first_head + head);
     }
   }
 

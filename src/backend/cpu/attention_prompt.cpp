@@ -99,9 +99,8 @@ void attend_prompts(const Context& context, const Attending& step, const StripMa
         });
     for (int i = 0; i < queries.count; ++i) {
       const int query = task.first_query + i;
-      uint16_t* out = step.out.row<uint16_t>(segment.first_row + query / group);
-      context.kernels.narrow(partial.from(i).sums, sizes.value, 1 / partial.softmax[i].total,
-                             out + (first_head + query % group) * sizes.value);
+      step.finish(context.kernels, partial.from(i), segment.first_row + query / group,
+                  first_head + query % group);
     }
   });
 }

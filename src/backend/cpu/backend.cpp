@@ -31,6 +31,15 @@ class CpuStream final : public Stream {
   void grouped_attention(const GroupedAttentionArgs& args) override {
     cpu::grouped_attention(context_, args);
   }
+  void add_bias(const BiasArgs& args) override { cpu::add_bias(context_, args); }
+  void mix(const MixArgs& args) override { cpu::mix(context_, args); }
+  void prepare_heads(const HeadsArgs& args) override { cpu::prepare_heads(context_, args); }
+  void pool(const PoolArgs& args) override { cpu::pool(context_, args); }
+  void select_keys(const SelectArgs& args) override { cpu::select_keys(context_, args); }
+  void compressed_attention(const CompressedAttentionArgs& args) override {
+    cpu::compressed_attention(context_, args);
+  }
+  void speculate(const SpeculateArgs& args) override { host::speculate(args); }
   void sample(const SampleArgs& args) override { cpu::sample(context_, args); }
   void exchange(const ExchangeOp& op) override { cpu::exchange(context_, op); }
   void tally(const TallyArgs& args) override { host::tally(args); }
@@ -105,10 +114,16 @@ class CpuBackend final : public Backend {
     return cpu::mlp_scratch_bytes(pool_.threads(), shape, rows * picks_per_row);
   }
   size_t attention_scratch_bytes(const LatentShape& shape, const StepLimits& limits) const override {
-    return cpu::attention_scratch_bytes(pool_.threads(), shape, limits.generated_rows);
+    return cpu::attention_scratch_bytes(pool_.threads(), shape, limits);
   }
   size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits&) const override {
     return cpu::attention_scratch_bytes(pool_.threads(), shape);
+  }
+  size_t attention_scratch_bytes(const CompressedShape& shape, const StepLimits&) const override {
+    return cpu::attention_scratch_bytes(pool_.threads(), shape);
+  }
+  size_t attention_scratch_bytes(const IndexerShape& shape, const StepLimits& limits) const override {
+    return cpu::attention_scratch_bytes(pool_.threads(), shape, limits.rows);
   }
   size_t sample_scratch_bytes(int vocabulary, int) const override {
     return cpu::sample_scratch_bytes(pool_.threads(), vocabulary);

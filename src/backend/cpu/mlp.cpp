@@ -55,12 +55,14 @@ void run_mlps(const Context& context, const MlpWeights& weights, const Gating& g
                         .out = between.values,
                         .rows = rows,
                         .input_rows = int8 ? nullptr : scratch.input_rows + starts[i],
-                        .gating = &gating});
+                        .gating = &gating,
+                        .bias = weights.each[i].gate_up_bias});
     downs.push_back({.weight = weights.each[i].down,
                      .input = between,
                      .out = out,
                      .rows = rows,
-                     .out_rows = scratch.out_rows + starts[i]});
+                     .out_rows = scratch.out_rows + starts[i],
+                     .bias = weights.each[i].down_bias});
   }
   if (int8)
     quantize_int8(context, input.values, scratch.input_rows, scratch.int8_input.slice_rows(0, starts.back()));

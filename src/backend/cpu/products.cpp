@@ -101,6 +101,8 @@ void run_tile(const Kernels& kernels, const Part& part, const StripMatrix& next,
 
   for (int r = 0; r < part.rows; ++r) {
     const int row = product.out_rows != nullptr ? product.out_rows[part.first_row + r] : part.first_row + r;
+    for (int c = 0; product.bias != nullptr && c < cols; ++c)
+      workspace.sums[r][c] += product.bias[part.first_col + c];
     if (product.gating != nullptr) {
       kernels.activate(*product.gating, workspace.sums[r], cols / kStripRows,
                        product.out.row<uint16_t>(row) + part.first_col / 2);

@@ -16,6 +16,7 @@ struct Product {
   const int32_t* input_rows = nullptr;  // [rows], or null for the first rows in order
   const int32_t* out_rows = nullptr;    // likewise
   const Gating* gating = nullptr;       // where the weight is a gate_up, whose halves it joins
+  const float* bias = nullptr;          // for each row of the weight
 };
 
 // Room for the int8 form of some rows. It has no values, and each row of its scales is an Int8Row.

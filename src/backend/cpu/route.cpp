@@ -46,6 +46,12 @@ void score_row(const RoutingRule& rule, const float* logits, float* scores) {
     for (int e = 0; e < rule.experts; ++e) scores[e] = 1 / (1 + std::exp(-logits[e]));
     return;
   }
+  if (rule.score == RoutingRule::Score::kRootSoftplus) {
+    for (int e = 0; e < rule.experts; ++e)
+      scores[e] =
+          std::sqrt(logits[e] > RoutingRule::kLinearSoftplus ? logits[e] : std::log1p(std::exp(logits[e])));
+    return;
+  }
   const float largest = *std::max_element(logits, logits + rule.experts);
   double total = 0;
   for (int e = 0; e < rule.experts; ++e) {
@@ -55,8 +61,8 @@ void score_row(const RoutingRule& rule, const float* logits, float* scores) {
   for (int e = 0; e < rule.experts; ++e) scores[e] /= static_cast<float>(total);
 }
 
-void route_row(const RoutingRule& rule, const float* logits, const float* bias, ExpertId* picks,
-               float* weights) {
+void route_row(const RoutingRule& rule, const float* logits, const float* bias, const ExpertId* listed,
+               ExpertId* picks, float* weights) {
   if (!std::all_of(logits, logits + rule.experts, [](float logit) { return std::isfinite(logit); })) {
     for (int p = 0; p < rule.picks; ++p) picks[p] = ExpertId{p};
     std::fill_n(weights, rule.picks, NAN);
@@ -78,7 +84,11 @@ void route_row(const RoutingRule& rule, const float* logits, const float* bias, 
     groups.offer(group, members.sum());
   }
   Best experts(rule.picks);
-  for (const int group : groups.ascending_ids()) offer_group(group, experts);
+  if (listed != nullptr) {
+    for (const ExpertId expert : std::span(listed, rule.picks)) experts.offer(static_cast<int>(expert), 0);
+  } else {
+    for (const int group : groups.ascending_ids()) offer_group(group, experts);
+  }
 
   const std::span<const int> chosen = experts.ascending_ids();
   float total = 0;
@@ -103,7 +113,8 @@ void route(const Context& context, const RouteArgs& args) {
       std::fill_n(args.picks + first, picks, ExpertId::kNone);
       std::fill_n(args.weights + first, picks, 0.0F);
     } else {
-      route_row(args.rule, args.logits.row<float>(r), args.bias, args.picks + first, args.weights + first);
+      route_row(args.rule, args.logits.row<float>(r), args.bias, args.listed_picks(r), args.picks + first,
+                args.weights + first);
     }
   });
 }

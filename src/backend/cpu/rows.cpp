@@ -6,6 +6,7 @@
 
 #include "backend/cpu/operations.h"
 #include "backend/cpu/weights.h"
+#include "backend/host/rows.h"
 #include "core/error.h"
 
 namespace baleen::cpu {
@@ -31,7 +32,7 @@ void embed(const Context& context, const EmbedArgs& args) {
   const StripMatrix& table = static_cast<const MatrixWeights&>(*args.table).matrix;
   require(!table.shape.scaled(), "an embedding table cannot be {}", name_of(table.shape.dtype));
   context.pool.for_each_row(args.out.rows, args.out.cols * context.kernels.panels.rows, [&](int r) {
-    const TokenId token = args.tokens[r] < 0 ? args.latest_tokens[~args.tokens[r]] : args.tokens[r];
+    const TokenId token = resolved_token(args.tokens[r], args.latest_tokens);
     require(token >= 0, "row {} has token {}", r, token);
     float* out = args.out.row<float>(r);
     if (token < args.first_token || token - args.first_token >= table.shape.rows) {
@@ -64,9 +65,19 @@ void quantize(const Context& context, const Operand& operand) {
                             [&](int r) { quantize_row(operand, r); });
 }
 
+void add_bias(const Context& context, const BiasArgs& args) {
+  context.pool.for_each_row(args.rows.rows, args.rows.cols, [&](int r) { host::add_bias(args, r); });
+}
+
+void mix(const Context& context, const MixArgs& args) {
+  context.pool.for_each_row(args.out.rows, args.streams.cols * args.count,
+                            [&](int r) { host::mix(args, r); });
+}
+
 void gather(const Context& context, const GatherArgs& args) {
   context.pool.for_each_row(args.out.rows, args.out.cols, [&](int r) {
-    std::memcpy(args.out.row(r), args.input.row(args.indices[r]), args.out.cols * size_of(args.out.dtype));
+    if (args.indices[r] >= 0)
+      std::memcpy(args.out.row(r), args.input.row(args.indices[r]), args.out.cols * size_of(args.out.dtype));
   });
 }
 

@@ -199,6 +199,23 @@ void require_shape(const WeightSource& source, const WeightShape& expected) {
           expected.rows, expected.cols);
 }
 
+MlpWeights::One take_mlp(Arena& arena, const MlpShape& shape) {
+  MlpWeights::One one{take_strips(arena, gate_up_shape(shape)), take_strips(arena, down_shape(shape))};
+  if (shape.biased) {
+    one.gate_up_bias = arena.take<float>(2 * shape.width);
+    one.down_bias = arena.take<float>(shape.hidden);
+  }
+  return one;
+}
+
+void copy_biases(const MlpSource& source, const MlpWeights::One& one) {
+  float* out = one.gate_up_bias;
+  for (size_t first = 0; first < source.gate_bias.size(); first += kHalfStrip)
+    out = std::copy_n(&source.up_bias[first], kHalfStrip,
+                      std::copy_n(&source.gate_bias[first], kHalfStrip, out));
+  std::ranges::copy(source.down_bias, one.down_bias);
+}
+
 template <class Weights>
 Arena allocate_for(Weights& weights) {
   const size_t bytes = packed_bytes(weights.shape);
@@ -215,7 +232,9 @@ size_t packed_bytes(const WeightShape& shape) {
 }
 
 size_t packed_bytes(const MlpShape& shape) {
-  return shape.count * (packed_bytes(gate_up_shape(shape)) + packed_bytes(down_shape(shape)));
+  Arena arena;
+  take_mlp(arena, shape);
+  return shape.count * arena.used_bytes();
 }
 
 std::vector<std::span<std::byte>> MlpWeights::parts_of(int index) const {
@@ -240,15 +259,15 @@ std::unique_ptr<PackedMlps> pack_mlps(const Context& context, std::span<const Ml
   require(!sources.empty(), "there are no MLPs to pack");
   const WeightShape gate = sources[0].gate.shape;
   auto weights = std::make_unique<MlpWeights>();
-  weights->shape = {gate.dtype, static_cast<int>(sources.size()), gate.cols, gate.rows};
+  weights->shape = MlpShape::of(sources);
   Arena arena = allocate_for(*weights);
   std::vector<Packing> packings;
   for (const MlpSource& source : sources) {
     require_shape(source.gate, gate);
     require_shape(source.up, gate);
     require_shape(source.down, down_shape(weights->shape));
-    const MlpWeights::One one{take_strips(arena, gate_up_shape(weights->shape)),
-                              take_strips(arena, source.down.shape)};
+    const MlpWeights::One one = take_mlp(arena, weights->shape);
+    copy_biases(source, one);
     weights->each.push_back(one);
     packings.push_back({one.gate_up, {&source.gate, &source.up}});
     packings.push_back({one.down, {&source.down}});

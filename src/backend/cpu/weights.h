@@ -19,6 +19,8 @@ struct MlpWeights : PackedMlps {
   struct One {
     StripMatrix gate_up;  // each strip is 32 rows of the gate and the same 32 of up
     StripMatrix down;
+    float* gate_up_bias = nullptr;  // in the order of the rows
+    float* down_bias = nullptr;
   };
   Buffer memory;
   std::vector<One> each;

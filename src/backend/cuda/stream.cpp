@@ -63,6 +63,15 @@ class CudaStream final : public Stream {
   void grouped_attention(const GroupedAttentionArgs& args) override {
     run(cuda::grouped_attention, args, args.out);
   }
+  void add_bias(const BiasArgs& args) override { run(cuda::add_bias, args, args.rows); }
+  void mix(const MixArgs& args) override { run(cuda::mix, args, args.out); }
+  void prepare_heads(const HeadsArgs& args) override { run(cuda::prepare_heads, args, args.rows); }
+  void pool(const PoolArgs& args) override { run(cuda::pool, args, args.out); }
+  void select_keys(const SelectArgs& args) override { run(cuda::select_keys, args, args.queries); }
+  void compressed_attention(const CompressedAttentionArgs& args) override {
+    run(cuda::compressed_attention, args, args.out);
+  }
+  void speculate(const SpeculateArgs& args) override { cuda::speculate(queue(), args); }
   void sample(const SampleArgs& args) override { run(cuda::sample, args, args.logits); }
   void exchange(const ExchangeOp& op) override { cuda::exchange(queue(), op); }
   void tally(const TallyArgs& args) override { cuda::tally(queue(), args); }

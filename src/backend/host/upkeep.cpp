@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "ops/speculation.h"
 #include "ops/wire.h"
 
 namespace baleen::host {
@@ -17,6 +18,10 @@ void tally(const TallyArgs& args) {
         ++args.by_slot[layer * args.slots + args.slot_of(layer, i / args.picks_per_row, expert)];
     }
   }
+}
+
+void speculate(const SpeculateArgs& args) {
+  for (int index = 0; index < args.count; ++index) args.apply(index);
 }
 
 void digest(const DigestArgs& args) {

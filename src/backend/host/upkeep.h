@@ -1,10 +1,12 @@
 #pragma once
 
+#include "ops/speculation.h"
 #include "ops/upkeep.h"
 
 namespace baleen::host {
 
 void tally(const TallyArgs& args);
+void speculate(const SpeculateArgs& args);
 void digest(const DigestArgs& args);
 
 }  // namespace baleen::host

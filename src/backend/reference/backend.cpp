@@ -22,6 +22,15 @@ struct ReferenceStream final : Stream {
   void combine(const CombineArgs& args) override { reference::combine(args); }
   void latent_attention(const LatentAttentionArgs& args) override { reference::latent_attention(args); }
   void grouped_attention(const GroupedAttentionArgs& args) override { reference::grouped_attention(args); }
+  void add_bias(const BiasArgs& args) override { reference::add_bias(args); }
+  void mix(const MixArgs& args) override { reference::mix(args); }
+  void prepare_heads(const HeadsArgs& args) override { reference::prepare_heads(args); }
+  void pool(const PoolArgs& args) override { reference::pool(args); }
+  void select_keys(const SelectArgs& args) override { reference::select_keys(args); }
+  void compressed_attention(const CompressedAttentionArgs& args) override {
+    reference::compressed_attention(args);
+  }
+  void speculate(const SpeculateArgs& args) override { host::speculate(args); }
   void sample(const SampleArgs& args) override { reference::sample(args); }
   void exchange(const ExchangeOp& op) override { reference::exchange(op); }
   void tally(const TallyArgs& args) override { host::tally(args); }
@@ -76,8 +85,7 @@ class ReferenceBackend final : public Backend {
   }
   std::unique_ptr<PackedMlps> pack_mlps(std::span<const MlpSource> sources) override {
     auto packed = std::make_unique<reference::Mlps>();
-    const WeightShape& gate = sources.front().gate.shape;
-    packed->shape = {gate.dtype, static_cast<int>(sources.size()), gate.cols, gate.rows};
+    packed->shape = MlpShape::of(sources);
     for (const MlpSource& source : sources) packed->each.push_back(std::make_unique<reference::Mlp>(source));
     return packed;
   }
@@ -92,7 +100,8 @@ class ReferenceBackend final : public Backend {
     return sizeof(float) * shape.rows * shape.cols;
   }
   size_t packed_bytes(const MlpShape& shape) const override {
-    return 3 * packed_bytes(WeightShape{shape.dtype, shape.width, shape.hidden}) * shape.count;
+    const size_t biases = shape.biased ? sizeof(float) * (2 * shape.width + shape.hidden) : 0;
+    return (3 * packed_bytes(WeightShape{shape.dtype, shape.width, shape.hidden}) + biases) * shape.count;
   }
   size_t packed_bytes(const LatentShape& shape) const override { return packed_bytes(shape.up_projection()); }
 
@@ -101,6 +110,8 @@ class ReferenceBackend final : public Backend {
   size_t experts_scratch_bytes(const MlpShape&, int, int) const override { return 0; }
   size_t attention_scratch_bytes(const LatentShape&, const StepLimits&) const override { return 0; }
   size_t attention_scratch_bytes(const GroupedShape&, const StepLimits&) const override { return 0; }
+  size_t attention_scratch_bytes(const CompressedShape&, const StepLimits&) const override { return 0; }
+  size_t attention_scratch_bytes(const IndexerShape&, const StepLimits&) const override { return 0; }
   size_t sample_scratch_bytes(int, int) const override { return 0; }
 
  private:

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "backend/host/rows.h"
 #include "backend/reference/operations.h"
 
 namespace baleen::reference {
@@ -47,14 +48,15 @@ std::vector<float> product_input(const Operand& input, int row, const Weight& we
 std::vector<float> multiply(const Weight& weight, std::span<const float> input) {
   std::vector<float> out(weight.shape.rows);
   for (size_t i = 0; i < out.size(); ++i)
-    out[i] = static_cast<float>(dot(weight.row(i), input.data(), weight.shape.cols));
+    out[i] = static_cast<float>(dot(weight.row(i), input.data(), weight.shape.cols) +
+                                (weight.bias.empty() ? 0 : weight.bias[i]));
   return out;
 }
 
 void embed(const EmbedArgs& args) {
   const auto& table = static_cast<const Weight&>(*args.table);
   for (int r = 0; r < args.out.rows; ++r) {
-    const TokenId token = args.tokens[r] < 0 ? args.latest_tokens[~args.tokens[r]] : args.tokens[r];
+    const TokenId token = resolved_token(args.tokens[r], args.latest_tokens);
     const int row = token - args.first_token;
     for (int c = 0; c < args.out.cols; ++c)
       args.out.row<float>(r)[c] = row >= 0 && row < table.shape.rows ? table.row(row)[c] * args.scale : 0.0F;
@@ -93,9 +95,18 @@ void linear(const LinearArgs& args) {
   }
 }
 
+void add_bias(const BiasArgs& args) {
+  for (int r = 0; r < args.rows.rows; ++r) host::add_bias(args, r);
+}
+
+void mix(const MixArgs& args) {
+  for (int r = 0; r < args.out.rows; ++r) host::mix(args, r);
+}
+
 void gather(const GatherArgs& args) {
   for (int r = 0; r < args.out.rows; ++r) {
-    std::memcpy(args.out.row(r), args.input.row(args.indices[r]), args.out.cols * size_of(args.out.dtype));
+    if (args.indices[r] >= 0)
+      std::memcpy(args.out.row(r), args.input.row(args.indices[r]), args.out.cols * size_of(args.out.dtype));
   }
 }
 

@@ -58,6 +58,11 @@ std::vector<float> scores_of(const RoutingRule& rule, std::span<const float> log
     for (float& score : scores) score = sigmoid(score);
     return scores;
   }
+  if (rule.score == RoutingRule::Score::kRootSoftplus) {
+    for (float& score : scores)
+      score = std::sqrt(std::max(score, 0.0F) + std::log1p(std::exp(-std::abs(score))));
+    return scores;
+  }
   const float largest = std::ranges::max(logits);
   for (float& score : scores) score = std::exp(score - largest);
   const auto total = static_cast<float>(std::accumulate(scores.begin(), scores.end(), 0.0));
@@ -80,8 +85,8 @@ void mask_dropped_groups(const RoutingRule& rule, std::vector<float>& choice) {
   }
 }
 
-void route_row(const RoutingRule& rule, std::span<const float> logits, const float* bias, ExpertId* picks,
-               float* weights) {
+void route_row(const RoutingRule& rule, std::span<const float> logits, const float* bias,
+               const ExpertId* listed, ExpertId* picks, float* weights) {
   if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
     for (int p = 0; p < rule.picks; ++p) picks[p] = ExpertId{p};
     std::fill_n(weights, rule.picks, NAN);
@@ -91,6 +96,7 @@ void route_row(const RoutingRule& rule, std::span<const float> logits, const flo
   std::vector<float> choice = scores;
   for (int e = 0; bias != nullptr && e < rule.experts; ++e) choice[e] += bias[e];
   if (rule.groups > 1) mask_dropped_groups(rule, choice);
+  for (int p = 0; listed != nullptr && p < rule.picks; ++p) choice[static_cast<size_t>(listed[p])] = INFINITY;
 
   const std::vector<int> chosen = best(choice, rule.picks);
   float total = 0;
@@ -117,7 +123,7 @@ void route(const RouteArgs& args) {
       std::fill_n(args.weights + at, picks, 0.0F);
     } else {
       const std::span logits(args.logits.row<float>(r), args.rule.experts);
-      route_row(args.rule, logits, args.bias, args.picks + at, args.weights + at);
+      route_row(args.rule, logits, args.bias, args.listed_picks(r), args.picks + at, args.weights + at);
     }
   }
 }

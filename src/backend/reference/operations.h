@@ -9,14 +9,21 @@ namespace baleen::reference {
 
 // Weights are held in F32 with their scales applied. `shape` still says how they were stored.
 struct Weight : PackedMatrix {
-  explicit Weight(const WeightSource& source) : values(read_as_floats(source)) { shape = source.shape; }
+  explicit Weight(const WeightSource& source, std::vector<float> biases = {})
+      : values(read_as_floats(source)), bias(std::move(biases)) {
+    shape = source.shape;
+  }
   const float* row(size_t index) const { return values.data() + index * shape.cols; }
 
   std::vector<float> values;
+  std::vector<float> bias;  // or empty
 };
 
 struct Mlp {
-  explicit Mlp(const MlpSource& source) : gate(source.gate), up(source.up), down(source.down) {}
+  explicit Mlp(const MlpSource& source)
+      : gate(source.gate, source.gate_bias),
+        up(source.up, source.up_bias),
+        down(source.down, source.down_bias) {}
   Weight gate, up, down;
 };
 
@@ -24,8 +31,12 @@ struct Mlps : PackedMlps {
   std::vector<std::unique_ptr<Mlp>> each;
 
   std::vector<std::span<std::byte>> parts_of(int index) const override {
-    const auto bytes = [](Weight& weight) { return std::as_writable_bytes(std::span(weight.values)); };
-    return {bytes(each[index]->gate), bytes(each[index]->up), bytes(each[index]->down)};
+    std::vector<std::span<std::byte>> parts;
+    for (Weight* weight : {&each[index]->gate, &each[index]->up, &each[index]->down}) {
+      parts.push_back(std::as_writable_bytes(std::span(weight->values)));
+      if (shape.biased) parts.push_back(std::as_writable_bytes(std::span(weight->bias)));
+    }
+    return parts;
   }
 };
 
@@ -52,6 +63,12 @@ void experts(const ExpertsArgs& args);
 void combine(const CombineArgs& args);
 void latent_attention(const LatentAttentionArgs& args);
 void grouped_attention(const GroupedAttentionArgs& args);
+void add_bias(const BiasArgs& args);
+void mix(const MixArgs& args);
+void prepare_heads(const HeadsArgs& args);
+void pool(const PoolArgs& args);
+void select_keys(const SelectArgs& args);
+void compressed_attention(const CompressedAttentionArgs& args);
 void sample(const SampleArgs& args);
 void exchange(const ExchangeOp& op);
 

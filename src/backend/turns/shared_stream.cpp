@@ -29,6 +29,15 @@ class SharedStream final : public Stream {
   void combine(const CombineArgs& args) override { turn()->combine(args); }
   void latent_attention(const LatentAttentionArgs& args) override { turn()->latent_attention(args); }
   void grouped_attention(const GroupedAttentionArgs& args) override { turn()->grouped_attention(args); }
+  void add_bias(const BiasArgs& args) override { turn()->add_bias(args); }
+  void mix(const MixArgs& args) override { turn()->mix(args); }
+  void prepare_heads(const HeadsArgs& args) override { turn()->prepare_heads(args); }
+  void pool(const PoolArgs& args) override { turn()->pool(args); }
+  void select_keys(const SelectArgs& args) override { turn()->select_keys(args); }
+  void compressed_attention(const CompressedAttentionArgs& args) override {
+    turn()->compressed_attention(args);
+  }
+  void speculate(const SpeculateArgs& args) override { turn()->speculate(args); }
   void sample(const SampleArgs& args) override { turn()->sample(args); }
   void tally(const TallyArgs& args) override { turn()->tally(args); }
   void digest(const DigestArgs& args) override { turn()->digest(args); }

@@ -161,9 +161,8 @@ void describe_deepseek(TableBuilder& table) {
   if (config.architecture == Architecture::kDeepseekV32) table.norm_dtype = DType::kF32;
   table.decoder(add_blocks);
 
-  table.draft = true;
-  for (int draft = 0; draft < config.draft_layers; ++draft) {
-    const std::string prefix = table.decoder_layer(config.layers + config.cut_layers + draft, add_blocks);
+  for (table.layer = config.layers; table.layer < config.layers + config.draft_layers; ++table.layer) {
+    const std::string prefix = table.decoder_layer(add_blocks);
     table.vocabulary(prefix + "embed_tokens", TensorRole::kEmbedding);
     table.norm(prefix + "enorm", config.hidden);
     table.norm(prefix + "hnorm", config.hidden);

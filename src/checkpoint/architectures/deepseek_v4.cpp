@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "checkpoint/architectures/family.h"
@@ -14,7 +15,6 @@ namespace {
 
 constexpr int kRotaryChannels = 64;
 constexpr int kHeavyRatio = 128;
-constexpr TableBuilder::MlpNames kMlpNames = {"w1", "w3", "w2"};
 
 // The list goes on to the draft layers.
 std::vector<int> read_ratios(const Fields& fields, int layers) {
@@ -58,11 +58,11 @@ MoeConfig read_moe(const Fields& fields) {
   fields.choice("scoring_func", {"sqrtsoftplus"}, "sqrtsoftplus");
   fields.choice("topk_method", {"noaux_tc"}, "noaux_tc");
   MoeConfig moe{.rule = read_expert_counts(fields, "n_routed_experts"),
-                .softplus_scores = true,
                 .router_bias = true,
                 .hash_layers = fields.integer("num_hash_layers", 0, kMaxLayers, 3),
                 .expert_width = read_width(fields, "moe_intermediate_size")};
   moe.shared_width = moe.expert_width * fields.integer("n_shared_experts", 1, 1, 1);
+  moe.rule.score = RoutingRule::Score::kRootSoftplus;
   moe.rule.normalize = fields.flag("norm_topk_prob", true);
   moe.rule.scale = read_multiplier(fields, "routed_scaling_factor", 1.5);
   return moe;
@@ -77,7 +77,8 @@ void add_compressor(TableBuilder& table, const std::string& prefix, int ratio, i
       Packing::kStacked;
   table.words(prefix + "ape", {ratio, channels}, DType::kF32, TensorRole::kBias).kind = kind;
   table.norm(prefix + "norm", width).kind = kind;
-  table.cache({.width = width, .tokens_per_row = ratio, .state_floats = 2 * overlap * ratio * channels});
+  table.cache({.width = 2 * channels, .window = overlap * ratio, .exact = true});
+  table.cache({.width = width, .tokens_per_row = ratio});
 }
 
 // Every member of a group has the whole indexer, so that all pick the same keys without a word between them.
@@ -105,15 +106,17 @@ void add_attention(TableBuilder& table, const std::string& prefix) {
   table.norm(prefix + "kv_norm", attention.head_size);
   table.projection(prefix + "wq_b", queries, attention.query_rank, TensorRole::kQuery,
                    Cut::rows_by_heads(attention.heads));
-  table.words(prefix + "attn_sink", {attention.heads}, DType::kF32, TensorRole::kBias,
+  table.words(prefix + "attn_sink", {attention.heads}, DType::kF32, TensorRole::kSink,
               Cut::columns_by_heads(attention.heads));
-  table.projection(prefix + "wo_a", groups * attention.output_rank, queries / groups,
-                   TensorRole::kAttentionInput, Cut::rows_by_heads(groups));
+  table
+      .projection(prefix + "wo_a", groups * attention.output_rank, queries / groups,
+                  TensorRole::kAttentionInput, Cut::rows_by_heads(groups))
+      .packing = Packing::kBlocks;
   table.projection(prefix + "wo_b", hidden, groups * attention.output_rank, TensorRole::kAttentionOutput,
                    Cut::columns_by_heads(groups));
   table.cache({.width = attention.head_size, .window = attention.window});
 
-  const int ratio = table.draft ? 0 : attention.ratios[table.layer];
+  const int ratio = attention.ratio(table.layer);
   if (ratio > 0)
     add_compressor(table, prefix + "compressor.", ratio, attention.head_size, WeightKind::kCompressors);
   if (ratio == CompressedConfig::kIndexedRatio) add_indexer(table, prefix + "indexer.", attention);
@@ -123,14 +126,14 @@ void add_experts(TableBuilder& table, const std::string& prefix) {
   const ModelConfig& config = table.config;
   const MoeConfig& moe = *config.moe;
   table.matrix(prefix + "gate", moe.rule.experts, config.hidden, TensorRole::kRouter);
-  if (!table.draft && table.layer < moe.hash_layers) {
+  if (!table.in_draft_layer() && table.layer < moe.hash_layers) {
     table.words(prefix + "gate.tid2eid", {config.vocabulary, moe.rule.picks}, DType::kF32,
                 TensorRole::kPickTable);
   } else {
     table.words(prefix + "gate.bias", {moe.rule.experts}, DType::kF32, TensorRole::kRouterBias);
   }
-  table.mlp(prefix + "experts.*.", moe.expert_width, Projections::kRoutedExperts, kMlpNames);
-  table.mlp(prefix + "shared_experts.", moe.shared_width, Projections::kSharedExperts, kMlpNames);
+  table.mlp(prefix + "experts.*.", moe.expert_width, Projections::kRoutedExperts, kV4MlpNames);
+  table.mlp(prefix + "shared_experts.", moe.shared_width, Projections::kSharedExperts, kV4MlpNames);
 }
 
 // Around a block there are three mixtures: of the streams into its input, of its output into the streams, and
@@ -167,20 +170,24 @@ void read_deepseek_v4(const Fields& fields, ModelConfig& config) {
   config.streams = {.count = fields.integer("hc_mult", 1, 8, 4),
                     .sinkhorn_rounds = fields.integer("hc_sinkhorn_iters", 1, 100, 20),
                     .eps = static_cast<float>(fields.number("hc_eps", 1e-30, 1, 1e-6))};
-  config.draft_layers = read_draft_layers(fields);
+  // Those releases still count one MTP layer.
+  config.dspark =
+      std::ranges::any_of(fields.keys(), [](const std::string& key) { return key.starts_with("dspark_"); });
+  config.draft_layers = config.dspark ? 0 : read_draft_layers(fields);
 }
 
 void describe_deepseek_v4(TableBuilder& table) {
   const ModelConfig& config = table.config;
   table.vocabulary("embed", TensorRole::kEmbedding);
-  for (table.layer = 0; table.layer < config.layers; ++table.layer)
-    add_layer(table, fmt::format("layers.{}.", table.layer));
+  for (int layer = 0; layer < config.layers; ++layer) {
+    table.layer = layer;
+    add_layer(table, layer_prefix(config, layer));
+  }
   add_ending(table, "");
   table.vocabulary("head", TensorRole::kHead);
 
-  table.draft = true;
-  for (int draft = 0; draft < config.draft_layers; ++draft) {
-    const std::string prefix = fmt::format("mtp.{}.", draft);
+  for (table.layer = config.layers; table.layer < config.layers + config.draft_layers; ++table.layer) {
+    const std::string prefix = layer_prefix(config, table.layer);
     for (const char* input : {"e", "h"}) {
       table.norm(prefix + input + "norm", config.hidden);
       table.projection(prefix + input + "_proj", config.hidden, config.hidden, TensorRole::kDraftInput);

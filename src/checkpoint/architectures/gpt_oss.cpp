@@ -28,15 +28,16 @@ std::vector<int> read_windows(const Fields& fields, int layers) {
 
 void add_attention(TableBuilder& table, const std::string& prefix) {
   const auto& grouped = std::get<GroupedConfig>(table.config.attention);
-  const auto bias = [&](const char* name, int width, Cut cut) {
-    table.words(prefix + name, {width}, table.config.dtype, TensorRole::kBias, cut);
+  const auto bias = [&](const char* name, int width, Cut cut) -> TensorSpec& {
+    return table.words(prefix + name, {width}, table.config.dtype, TensorRole::kBias, cut);
   };
   table.grouped_attention(prefix);
   bias("q_proj.bias", grouped.heads * grouped.head_size, Cut::columns_by_heads(grouped.heads));
   for (const char* name : {"k_proj.bias", "v_proj.bias"})
-    bias(name, grouped.kv_heads * grouped.head_size, Cut::columns_by_heads(grouped.kv_heads));
+    bias(name, grouped.kv_heads * grouped.head_size, Cut::columns_by_heads(grouped.kv_heads)).packing =
+        Packing::kStacked;
   bias("o_proj.bias", table.config.hidden, {});
-  bias("sinks", grouped.heads, Cut::columns_by_heads(grouped.heads));
+  bias("sinks", grouped.heads, Cut::columns_by_heads(grouped.heads)).role = TensorRole::kSink;
 }
 
 // Gate and up rows alternate, so a slice of the width is one run of them.
@@ -49,13 +50,12 @@ void add_experts(TableBuilder& table, const std::string& prefix) {
 
   const std::string input = prefix + "experts.gate_up_proj";
   const std::string output = prefix + "experts.down_proj";
-  const auto bias = [&](const std::string& of, int outputs, Cut cut) {
-    table.words(of + "_bias", {experts, outputs}, config.dtype, TensorRole::kBias, cut).kind =
-        WeightKind::kRoutedExperts;
-  };
+  for (const auto& [of, outputs] : {std::pair(input, 2 * width), std::pair(output, config.hidden)}) {
+    TensorSpec& bias = table.words(of + "_bias", {experts, outputs}, config.dtype, TensorRole::kBias);
+    bias.kind = WeightKind::kRoutedExperts;
+    bias.packing = Packing::kMlpInput;
+  }
   table.stacked_experts(input, output, Projections::kRoutedExperts);
-  bias(input, 2 * width, {Cut::By::kExpertWidth, true, width});
-  bias(output, config.hidden, {});
 }
 
 }  // namespace
@@ -71,6 +71,7 @@ void read_gpt_oss(const Fields& fields, ModelConfig& config) {
   read_grouped_attention(fields, config);
   std::get<GroupedConfig>(config.attention).windows = read_windows(fields, config.layers);
   config.moe = {.rule = read_expert_counts(fields, "num_local_experts"),
+                .biased = true,
                 .expert_width = read_width(fields, "intermediate_size")};
   config.moe->rule.normalize = true;
 }

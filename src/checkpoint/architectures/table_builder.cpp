@@ -6,7 +6,8 @@ namespace baleen {
 
 TensorSpec& TableBuilder::add(TensorSpec spec) {
   spec.name.insert(0, config.tensor_prefix);
-  spec.draft = draft;
+  spec.draft = in_draft_layer();
+  spec.loaded = !spec.draft || (layer < config.loaded_layers() && spec.kind != WeightKind::kVocabulary);
   if (spec.projection) spec.dtype = config.formats[*spec.projection];
   return model_.weights.emplace_back(std::move(spec));
 }
@@ -83,7 +84,7 @@ void TableBuilder::stacked_experts(const std::string& input, const std::string& 
 
 void TableBuilder::cache(CacheSpec spec) {
   spec.layer = layer;
-  if (!draft) model_.caches.push_back(spec);
+  if (layer < config.loaded_layers()) model_.caches.push_back(spec);
 }
 
 void TableBuilder::grouped_attention(const std::string& prefix) {
@@ -103,9 +104,8 @@ void TableBuilder::grouped_attention(const std::string& prefix) {
          .window = grouped.windows.empty() ? 0 : grouped.windows[layer]});
 }
 
-std::string TableBuilder::decoder_layer(int index, AddBlocks add_blocks) {
-  layer = index;
-  std::string prefix = fmt::format("model.layers.{}.", index);
+std::string TableBuilder::decoder_layer(AddBlocks add_blocks) {
+  std::string prefix = layer_prefix(config, layer);
   norm(prefix + "input_layernorm", config.hidden);
   norm(prefix + "post_attention_layernorm", config.hidden);
   add_blocks(*this, prefix);
@@ -114,7 +114,10 @@ std::string TableBuilder::decoder_layer(int index, AddBlocks add_blocks) {
 
 void TableBuilder::decoder(AddBlocks add_blocks) {
   vocabulary("model.embed_tokens", TensorRole::kEmbedding);
-  for (int index = 0; index < config.layers; ++index) decoder_layer(index, add_blocks);
+  for (int index = 0; index < config.layers; ++index) {
+    layer = index;
+    decoder_layer(add_blocks);
+  }
   norm("model.norm", config.hidden).role = TensorRole::kFinalNorm;
   if (!config.tied_embeddings) vocabulary("lm_head", TensorRole::kHead);
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,7 +13,6 @@ namespace baleen {
 // until the next.
 class TableBuilder {
  public:
-  using MlpNames = std::array<std::string_view, 3>;  // of gate, up and down
   // Is given what a layer's names begin with.
   using AddBlocks = void (*)(TableBuilder&, const std::string& prefix);
 
@@ -30,22 +28,22 @@ class TableBuilder {
   void vocabulary(const std::string& module, TensorRole role);
   // One of attention's.
   TensorSpec& projection(const std::string& module, int rows, int cols, TensorRole role, Cut cut = {});
-  void mlp(const std::string& prefix, int width, Projections kind,
-           const MlpNames& names = {"gate_proj", "up_proj", "down_proj"});
+  void mlp(const std::string& prefix, int width, Projections kind, const MlpNames& names = kLlamaMlpNames);
   // [experts, 2 * width, hidden] and [experts, hidden, width].
   void stacked_experts(const std::string& input, const std::string& output, std::optional<Projections> kind);
   void cache(CacheSpec spec);
 
   // With Llama's names: the projections and the cache; a layer's norms; and the whole model but its blocks.
   void grouped_attention(const std::string& prefix);
-  std::string decoder_layer(int index, AddBlocks add_blocks);
+  std::string decoder_layer(AddBlocks add_blocks);
   void decoder(AddBlocks add_blocks);
+
+  bool in_draft_layer() const { return layer >= config.layers; }
 
   const ModelConfig& config;
   // Of what is added next.
   DType norm_dtype;
-  int layer = 0;
-  bool draft = false;
+  int layer = 0;  // as it is run
 
  private:
   TensorSpec& add(TensorSpec spec);

@@ -8,7 +8,6 @@ Desk::Desk(Wharf* wharf, const StepPlan& plan, std::string numerics, int group, 
            Scheduler::News& news)
     : wharf_(wharf),
       state_bytes_(plan.state_bytes()),
-      page_size_(plan.page_size),
       numerics_(std::move(numerics)),
       group_(group),
       scheduler_(scheduler),
@@ -49,8 +48,9 @@ void Desk::offer(const Step& step, std::span<const std::byte> states) {
                           .last_state = {state.begin(), state.end()},
                           .prompt_scores = std::move(sequence.prompt_scores),
                           .cached_tokens = sequence.cached_tokens});
-    wharf_->offer(sequence.id, request.offer->key,
-                  {group_, sequence.pages.pages, {papers.bytes().begin(), papers.bytes().end()}});
+    wharf_->offer(
+        sequence.id, request.offer->key,
+        {group_, scheduler_.prompt_pages(sequence), {papers.bytes().begin(), papers.bytes().end()}});
   }
 }
 
@@ -58,10 +58,9 @@ void Desk::start_fetching() {
   for (const std::shared_ptr<Sequence>& sequence : scheduler_.take_admitted_claims()) {
     const auto found = entries_.find(sequence->id);
     if (found == entries_.end()) continue;
-    std::vector<PageId> pages = sequence->pages.pages;
-    pages.resize(ceil_div(sequence->prompt_length(), page_size_));  // the rest are for forced tokens
     found->second.fetching = wharf_->fetch(
-        sequence->id, {found->second.source, group_, std::move(pages), sequence->pages.published});
+        sequence->id,
+        {found->second.source, group_, scheduler_.prompt_pages(*sequence), sequence->pages.published});
   }
 }
 

@@ -42,7 +42,6 @@ class Desk {
 
   Wharf* wharf_;
   const size_t state_bytes_;
-  const int page_size_;
   const std::string numerics_;
   const int group_;
   Scheduler& scheduler_;

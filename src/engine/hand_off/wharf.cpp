@@ -1,5 +1,7 @@
 #include "engine/hand_off/wharf.h"
 
+#include <algorithm>
+
 #include "engine/build_name.h"
 #include "ops/arena.h"
 
@@ -9,6 +11,7 @@ namespace {
 using transfer::Fetcher;
 using transfer::Giver;
 using transfer::KvFormat;
+using transfer::KvKind;
 using transfer::Seconds;
 
 // Two servers that both give and take could each fill their pool with leases that the other has no room to
@@ -17,14 +20,26 @@ constexpr int kLeasesToWaitForRoom = 4;
 
 KvFormat format_of(const Share& share, const StepPlan& plan) {
   const std::vector<CacheSpec>& caches = share.model().caches;
-  const CacheSpec& first = caches.front();
-  for (const CacheSpec& cache : caches) {
-    require(cache.width == first.width && cache.heads == first.heads && cache.tokens_per_row == 1 &&
-                cache.window == 0 && cache.state_floats == 0,
-            "--disaggregation-mode cannot hand over the cache of {}, whose layers keep different things",
-            share.config().model_type);
+  KvFormat format{.heads = caches.front().heads};
+  for (int index = 0; const CacheSpec& cache : caches) {
+    const KvKind own{plan.dtype_of(cache), plan.pool_of(cache), plan.paged(cache, 0).page_entries(),
+                     cache.width};
+    auto kind = std::ranges::find_if(format.kinds, [&](const KvKind& other) {
+      return other.dtype == own.dtype && other.pool == own.pool && other.page_entries == own.page_entries &&
+             other.width == own.width;
+    });
+    if (kind == format.kinds.end()) kind = format.kinds.insert(kind, own);
+    kind->layers.push_back(index++);
   }
-  return {plan.cache_dtype, plan.page_size, static_cast<int>(caches.size()), first.heads, first.width};
+  return format;
+}
+
+std::string describe(const KvFormat& format) {
+  std::string text;
+  for (const KvKind& kind : format.kinds)
+    text += fmt::format("{}{} layers of {} x {} channels", text.empty() ? "" : ", ", kind.layers.size(),
+                        format.heads, kind.width);
+  return text;
 }
 
 size_t giving_bytes(const KvFormat& format, const HandOffOptions& options) {
@@ -35,19 +50,20 @@ size_t taking_bytes(const KvFormat& format, const HandOffOptions& options) {
   return options.takes ? Fetcher::kMemorySlots * format.slot_bytes(options.parcel_bytes) : 0;
 }
 
-transfer::Site site_of(const Node& node, const KvFormat& format, const HandOffOptions& options,
+transfer::Site site_of(const Node& node, const KvFormat& format, const StepPlan& plan,
                        const FailureHandler& failed) {
+  const HandOffOptions& options = plan.hand_off;
   PortOptions port{.host = node.hand_off.host,
                    .silence_timeout = Seconds(options.silence_seconds),
                    .terms = node.hand_off.terms};
-  port.terms.insert(
-      port.terms.begin(),
-      {{"the build", std::string(build_name())},
-       {"--device", node.backends.front()->traits().backend},
-       {"--kv-cache-dtype", std::string(name_of(format.dtype))},
-       {"--block-size", fmt::to_string(format.page_size)},
-       {"the cache", fmt::format("{} layers of {} x {} channels", format.layers, format.heads, format.width)},
-       {"a parcel's size", fmt::to_string(options.parcel_bytes)}});
+  port.terms.insert(port.terms.begin(),
+                    {{"the build", std::string(build_name())},
+                     {"--device", node.backends.front()->traits().backend},
+                     {"--kv-cache-dtype", std::string(name_of(plan.cache_dtype))},
+                     {"--block-size", fmt::to_string(plan.page_size)},
+                     {"--speculative-config or --speculative-algorithm", plan.drafts > 0 ? "MTP" : "none"},
+                     {"the cache", describe(format)},
+                     {"a parcel's size", fmt::to_string(options.parcel_bytes)}});
   return {std::move(port), Seconds(options.lease_seconds), failed};
 }
 
@@ -73,7 +89,7 @@ Wharf::Wharf(const Node& node, const Share& first_share, const StepPlan& plan, S
       channel_(node.network, Topic::kHandOffs, std::bind_front(&Wharf::hear, this), failed) {
   const HandOffOptions& options = plan.hand_off;
   const KvFormat format = format_of(first_share, plan);
-  const transfer::Site plain = site_of(node, format, options, failed);
+  const transfer::Site plain = site_of(node, format, plan, failed);
   const bool leads = layout_.leads(first_share.rank());
   const size_t giving = giving_bytes(format, options);
   const size_t taking = taking_bytes(format, options);

@@ -15,7 +15,7 @@ namespace baleen {
 // becomes of a request goes to its group's leader as mail. Any thread may call it, and only `open` waits.
 class Wharf {
  public:
-  // Adds a rank's part of the staging. Throws Error if the share's cache cannot be handed over.
+  // Adds a rank's part of the staging. Throws Error if the layout cannot give its cache.
   static void add_to(Footprint& footprint, const Share& share, const StepPlan& plan);
 
   // Throws Error if it cannot listen.

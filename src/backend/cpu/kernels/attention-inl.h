@@ -103,6 +103,47 @@ HWY_INLINE Lookahead look_ahead(Upcoming& next, size_t bytes, int steps,
           .bytes_per_step = std::max(first.size(), second.size()) / steps};
 }
 
+// The products of some queries with the first of the staged keys.
+template <class Ahead>
+HWY_INLINE void score_keys(const Queries& queries, int first, int rows, int keys, const Ahead& ahead,
+                           AttentionWorkspace& workspace) {
+  const int size = queries.sizes.key;
+  for (int channel = 0; channel < size; channel += kMaxBlockDepth) {
+    const int depth = std::min(kMaxBlockDepth, size - channel);
+    for (int r = 0; r < rows; ++r)
+      stage_input<Bf16Steps::Input>(queries.channels(first + r) + channel, depth, workspace.inputs[r]);
+    for (int key = 0; key < keys; key += panels_at_once(rows) * kPanelRows) {
+      multiply_rows<Bf16Steps>(rows, {.inputs = workspace.inputs[0],
+                                      .panel = workspace.keys + key * size + channel * kPanelRows,
+                                      .panel_pitch = static_cast<size_t>(kPanelRows) * size,
+                                      .depth = depth,
+                                      .sums = workspace.scores[0] + key,
+                                      .sums_pitch = kKeyBlock,
+                                      .add = channel > 0,
+                                      .ahead = ahead(depth)});
+    }
+  }
+}
+
+inline void index_keys(const Queries& queries, const float* weights, const KeyBlock& block, Upcoming next,
+                       float* out, AttentionWorkspace& workspace) {
+  stage_keys(block, queries.sizes.key, round_up(block.count, 2 * kPanelRows), workspace.keys);
+  std::fill_n(out, kKeyBlock, 0.0F);
+  const RowRuns runs(queries.count);
+  const auto ahead = [&](int depth) {
+    return look_ahead(next, depth * kPanelRows / runs.count, depth / 2, workspace);
+  };
+  for (int run = 0, first = 0; run < runs.count; first += runs.length(run++)) {
+    score_keys(queries, first, runs.length(run), block.count, ahead, workspace);
+    for (int r = 0; r < runs.length(run); ++r) {
+      for (int key = 0; key < block.count; key += kLanes) {
+        const Floats score = hn::ZeroIfNegative(load(workspace.scores[r] + key));
+        store(hn::MulAdd(score, splat(weights[first + r]), load(out + key)), out + key);
+      }
+    }
+  }
+}
+
 inline void attend(const Queries& queries, const KeyBlock& block, Upcoming next, const Partial& partial,
                    AttentionWorkspace& workspace) {
   using Input = Bf16Steps::Input;
@@ -123,21 +164,7 @@ inline void attend(const Queries& queries, const KeyBlock& block, Upcoming next,
       return look_ahead(next, depth * width / runs.count, depth / 2, workspace);
     };
 
-    for (int channel = 0; channel < sizes.key; channel += kMaxBlockDepth) {
-      const int depth = std::min(kMaxBlockDepth, sizes.key - channel);
-      for (int r = 0; r < rows; ++r)
-        stage_input<Input>(queries.channels(first + r) + channel, depth, workspace.inputs[r]);
-      for (int key = 0; key < keys; key += width) {
-        multiply_rows<Bf16Steps>(rows, {.inputs = workspace.inputs[0],
-                                        .panel = workspace.keys + key * sizes.key + channel * kPanelRows,
-                                        .panel_pitch = static_cast<size_t>(kPanelRows) * sizes.key,
-                                        .depth = depth,
-                                        .sums = workspace.scores[0] + key,
-                                        .sums_pitch = kKeyBlock,
-                                        .add = channel > 0,
-                                        .ahead = ahead(depth)});
-      }
-    }
+    score_keys(queries, first, rows, keys, ahead, workspace);
     for (int r = 0; r < rows; ++r) {
       weigh_scores(workspace.scores[r], visible_to(first + r), round_up(keys, kLanes),
                    queries.softmax_scale * kLog2E, partial.from(first + r),

@@ -46,6 +46,7 @@ constexpr Kernels kKernels{
     .widen_entry = widen_entry,
     .attend = attend,
     .attend_directly = attend_directly,
+    .index_keys = index_keys,
     .merge = merge,
     .scale_logits = scale_logits,
     .largest = largest_of,

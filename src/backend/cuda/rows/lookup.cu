@@ -19,7 +19,7 @@ __global__ void embed_rows(TiledWeights table, int element_bytes, EmbedArgs args
   const int row = blockIdx.x;
   const int column = 2 * (blockIdx.y * kThreads + threadIdx.x);
   if (column >= args.out.cols) return;
-  const TokenId token = args.tokens[row] < 0 ? args.latest_tokens[~args.tokens[row]] : args.tokens[row];
+  const TokenId token = resolved_token(args.tokens[row], args.latest_tokens);
   float2 pair = {};
   if (const unsigned entry = static_cast<unsigned>(token) - args.first_token; entry < table.shape.rows) {
     const int byte = column * element_bytes;
@@ -37,7 +37,7 @@ __global__ void gather_rows(GatherArgs args) {
   let_next_kernel_start();
   wait_for_earlier_kernels();
   const int row = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
-  if (row >= args.out.rows) return;
+  if (row >= args.out.rows || args.indices[row] < 0) return;
   copy_row<Unit, 8>(args.input, args.indices[row], args.out, row);
 }
 

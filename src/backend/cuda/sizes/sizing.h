@@ -44,6 +44,12 @@ class Sizes : public Interface {
   size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits) const final {
     return cuda::attention_scratch_bytes(shape, limits);
   }
+  size_t attention_scratch_bytes(const CompressedShape& shape, const StepLimits& limits) const final {
+    return cuda::attention_scratch_bytes(shape, limits);
+  }
+  size_t attention_scratch_bytes(const IndexerShape& shape, const StepLimits& limits) const final {
+    return shape.score_bytes(limits.rows);
+  }
   size_t sample_scratch_bytes(int vocabulary, int /*rows*/) const final {
     sampling::require_supported(vocabulary);
     return 0;
