@@ -11,7 +11,8 @@ baleen_library(cuda
     link/link.cpp link/nccl.cpp
     products/grouping.cu products/mlp.cpp products/narrow.cu products/narrow_strips.cu products/packer.cpp
     products/place_rows.cu products/product.cpp products/wide.cu products/wide_fp8.cu
-    rows/combine.cu rows/int8.cu rows/lookup.cu rows/norm.cu rows/route.cu rows/upkeep.cu
+    rows/bias.cu rows/combine.cu rows/int8.cu rows/lookup.cu rows/mix.cu rows/norm.cu rows/route.cu
+    rows/upkeep.cu
     runtime/ceilings.cu runtime/device.cpp runtime/driver.cpp runtime/memory.cpp runtime/partition.cpp
     runtime/pinned_memory.cpp runtime/queue.cpp runtime/status.cpp runtime/tensor_map.cpp
   PUBLIC baleen_cuda_sizes baleen_ops

@@ -233,6 +233,66 @@ void check_arguments(const GroupedAttentionArgs& args) {
   check_step(args.layout, args.cache, rows);
 }
 
+void check_arguments(const BiasArgs& args) {
+  const Matrix& rows = args.rows;
+  if (rows.dtype != DType::kF32) check_width("a biased row", rows.cols);
+  check_view("a biased row", rows, f32_or_activation(rows), rows.rows, rows.cols, sizeof(float));
+}
+
+void check_arguments(const MixArgs& args) {
+  const int rows = args.out.rows;
+  const int hidden = args.out.cols;
+  check_width("mix's output", hidden);
+  check_view("mix's output", args.out, DType::kF32, rows, hidden);
+  check_view("the streams", args.streams, DType::kF32, rows, MixArgs::kStreams * hidden);
+  if (args.addend.present()) {
+    check_view("mix's addend", args.addend, DType::kF32, rows, hidden);
+  } else {
+    check_view("mix's branch", args.branch, kActivation, rows, hidden);
+  }
+  require(args.scratch.size() >= MixArgs::scratch_bytes(hidden, rows), "mix needs {} bytes of scratch, and has {}",
+          MixArgs::scratch_bytes(hidden, rows), args.scratch.size());
+}
+
+void check_arguments(const HeadsArgs& args) {
+  const bool plain = args.rotation == HeadsArgs::Rotation::kLastAdjacent &&
+                     (args.rounding == HeadsArgs::Rounding::kNone || args.rounding == HeadsArgs::Rounding::kUnrotatedFp8);
+  require(args.size == IndexerShape::kHeadSize || (args.size == CompressedShape::kHeadSize && plain),
+          "heads of {} channels cannot be prepared in this way", args.size);
+  const Matrix& rows = args.rows;
+  if (args.cache.data == nullptr)
+    return check_view("the heads", rows, kActivation, rows.rows, round_up(rows.cols, args.size));
+  check_view("the head to store", rows, f32_or_activation(rows), rows.rows, args.size);
+  check_step(args.layout, args.cache, rows.rows);
+}
+
+void check_arguments(const PoolArgs& args) {
+  const Matrix& out = args.out;
+  const int channels = args.channels() == out.cols ? out.cols : 2 * out.cols;
+  check_view("pool's output", out, DType::kF32, out.rows, out.cols, sizeof(float));
+  check_view("pool's input", args.projected, DType::kF32, out.rows, 2 * channels, sizeof(float));
+  check_step(args.layout, args.state, out.rows);
+}
+
+void check_arguments(const SelectArgs& args) {
+  const int rows = args.queries.rows;
+  const int heads = args.shape.heads;
+  require(heads >= 1 && heads <= IndexerShape::kMaxHeads, "an indexer has 1 to {} heads, not {}",
+          IndexerShape::kMaxHeads, heads);
+  check_view("the indexer's queries", args.queries, kActivation, rows, heads * IndexerShape::kHeadSize);
+  check_view("the indexer's weights", args.weights, DType::kF32, rows, heads, sizeof(float));
+  check_step(args.layout, args.cache, rows);
+}
+
+void check_arguments(const CompressedAttentionArgs& args) {
+  const int rows = args.out.rows;
+  const int cols = args.shape.heads * CompressedShape::kHeadSize;
+  check_view("attention's queries", args.queries, kActivation, rows, cols);
+  check_view("attention's output", args.out, kActivation, rows, cols);
+  check_step(args.recent.layout, args.recent.cache, rows);
+  if (args.pooled.cache.data != nullptr) check_step(args.pooled.layout, args.pooled.cache, rows);
+}
+
 void check_arguments(const SampleArgs& args) {
   check_view("the logits", args.logits, DType::kF32, args.logits.rows, args.logits.cols);
   require(args.logits.cols > kMaxTopLogprobs, "a vocabulary should have more than {} tokens but has {}",

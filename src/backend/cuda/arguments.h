@@ -18,6 +18,12 @@ void check_arguments(const ExpertsArgs& args);
 void check_arguments(const CombineArgs& args);
 void check_arguments(const LatentAttentionArgs& args);
 void check_arguments(const GroupedAttentionArgs& args);
+void check_arguments(const BiasArgs& args);
+void check_arguments(const MixArgs& args);
+void check_arguments(const HeadsArgs& args);
+void check_arguments(const PoolArgs& args);
+void check_arguments(const SelectArgs& args);
+void check_arguments(const CompressedAttentionArgs& args);
 void check_arguments(const SampleArgs& args);
 void check_arguments(const ExchangeOp& op);
 

@@ -7,7 +7,7 @@
 #include "backend/cuda/products/packer.h"
 #include "backend/cuda/runtime/queue.h"
 #include "backend/cuda/sizes/attention.h"
-#include "ops/attention.h"
+#include "ops/sparse_attention.h"
 
 namespace baleen::cuda {
 
@@ -16,5 +16,11 @@ std::unique_ptr<PackedLatent> pack_latent(Packer& packer, const LatentShape& sha
 
 void latent_attention(Queue& queue, const LatentAttentionArgs& args);
 void grouped_attention(Queue& queue, const GroupedAttentionArgs& args);
+
+// The next kernel starts only when those before this one have ended.
+void prepare_heads(Queue& queue, const HeadsArgs& args);
+void pool(Queue& queue, const PoolArgs& args);
+void select_keys(Queue& queue, const SelectArgs& args);
+void compressed_attention(Queue& queue, const CompressedAttentionArgs& args);
 
 }  // namespace baleen::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the two decode kernels have in common. An item of work is one split of one row, for a block of query
+// What the decode kernels have in common. An item of work is one split of one row, for a block of query
 // heads that share their keys. Blocks stay resident and take items in turn. In each, one warpgroup gathers
 // tiles of 64 keys from the pages, as BF16 whatever the cache holds, and reads none past the row's position.
 
@@ -56,7 +56,7 @@ class Schedule {
     int end = 0;
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
-      splits[i] = count_splits(work.partials.splitting, positions[i]);
+      splits[i] = count_splits(work.partials.splitting, work.rows.count_keys(positions[i]));
       end += splits[i];
     }
 #pragma unroll
@@ -90,17 +90,20 @@ class Schedule {
     const int row = __reduce_add_sync(kAllLanes, begun) - 1;
     const int split = number - first_splits_[row];
     const uint32_t splits = first_splits_[row + 1] - first_splits_[row];
-    const auto start = [&](int s) -> int { return s * count_tiles(positions_[row]) / splits * kDecodeKeys; };
+    const int keys = work.rows.keys.count(positions_[row]);
+    const auto start = [&](int s) -> int { return s * count_tiles(keys) / splits * kDecodeKeys; };
     return {.row = row,
             .split = split,
             .kv_head = kv_head,
             .first_head = kv_head * work.group + head_block * kHeads,
             .heads = min(work.group - head_block * kHeads, kHeads),
             .first_key = start(split),
-            .last_key = min(start(split + 1) - 1, positions_[row])};
+            .last_key = min(start(split + 1), keys) - 1};
   }
 
-  __device__ __forceinline__ int first_page(int row) const { return first_pages_[row]; }
+  __device__ __forceinline__ Cache::Place find(const DecodeWork& work, int row, int key) const {
+    return work.cache.find(first_pages_[row], work.rows.keys.stored_at(row, positions_[row], key));
+  }
 
  private:
   static constexpr int kPerLane = kDecodeRows / kWarp;
@@ -111,10 +114,10 @@ class Schedule {
 };
 
 // The loader's side of a block's shared memory. A cache entry has `kSlabs` slabs for each key head, and
-// begins with the `kKeySlabs` of the key.
-template <int kSlabs, int kKeySlabs, int kHeads, int kStages, int kQueryStages>
+// begins with the `kKeySlabs` of the key. A tile may have further slabs, which the loader leaves alone.
+template <int kSlabs, int kKeySlabs, int kHeads, int kStages, int kQueryStages, int kTileSlabs = kSlabs>
 struct Feed {
-  using Tile = Slab<kDecodeKeys>[kSlabs];
+  using Tile = Slab<kDecodeKeys>[kTileSlabs];
   using Queries = Slab<kHeads>[kKeySlabs];
 
   Tile tile_buffers[kStages];
@@ -174,10 +177,13 @@ struct Feed {
         item_ = schedule.item<kHeads>(work, index_);
         index_ += gridDim.x;
       }
-      const int key = item_.first_key;
+      // Keys past the last repeat it. No weight falls on them.
+      const auto find = [&](int half) {
+        return schedule.find(work, item_.row, min(item_.first_key + own_key(half), item_.last_key));
+      };
+      const Fp8Tile<kSlabs> tile = {{find(0), find(1)}, item_.kv_head};
       item_.first_key += kDecodeKeys;
-      return Fp8Tile<kSlabs>::find(work.cache, schedule.first_page(item_.row), item_.kv_head, key,
-                                   item_.last_key);
+      return tile;
     }
 
    private:
@@ -188,7 +194,7 @@ struct Feed {
   __device__ __forceinline__ void load_queries(const DecodeWork& work, const Item& item, int turn) {
     const int head = row_to_locate<kHeads>();
     const Bf16* query =
-        work.queries[work.rows.first + item.row] + (item.first_head + head) * kKeySlabs * kSlabWidth;
+        work.queries[item.row] + (item.first_head + head) * kKeySlabs * kSlabWidth;
     load_rows<kKeySlabs, Missing::kSkip>(queries().wait_until_free(turn),
                                          head < item.heads ? query : nullptr);
     queries().fill_after_copies(turn);
@@ -201,7 +207,7 @@ struct Feed {
       for (int key = item.first_key; key <= item.last_key; key += kDecodeKeys, ++tile) {
         const Bf16* entry = nullptr;
         if (key + offset <= item.last_key) {
-          entry = work.cache.bf16_token(work.cache.find(schedule.first_page(item.row), key + offset)) +
+          entry = work.cache.bf16_token(schedule.find(work, item.row, key + offset)) +
                   item.kv_head * kSlabs * kSlabWidth;
         }
         if (tile == 0) wait_for_earlier_kernels();
@@ -215,7 +221,7 @@ struct Feed {
   // One half of a tile arrives while the other is widened. That is too little to keep the memory busy, so
   // where it is the bound, the tile after is meanwhile on its way to L2.
   __device__ __forceinline__ void load_fp8(const DecodeWork& work) {
-    constexpr bool kPrefetches = kHeads < kProductRows;
+    constexpr bool kPrefetches = kHeads < kProductRows || kSlabs <= 2;
     const Cache& cache = work.cache;
     Scout scout;
     Fp8Tile<kSlabs> fetched = scout.next(work, schedule);

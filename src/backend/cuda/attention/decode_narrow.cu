@@ -19,8 +19,9 @@ constexpr int kThreads = 2 * kWarpgroup;
 constexpr int kAttenderBarrier = 1;
 
 // The latent is both key and value.
+template <int kWidth>
 struct LatentEntry {
-  static constexpr int kSlabs = LatentShape::cache_width() / kSlabWidth;
+  static constexpr int kSlabs = kWidth / kSlabWidth;
   static constexpr int kKeySlabs = kSlabs;
   static constexpr int kFirstValueSlab = 0;
   static constexpr int kValueSlabs = LatentShape::kLatent / kSlabWidth;
@@ -229,7 +230,11 @@ void decode(Queue& queue, const DecodeArgs& args) {
 
 }  // namespace
 
-void decode_latent_narrow(Queue& queue, const DecodeArgs& args) { decode<LatentEntry>(queue, args); }
+void decode_latent_narrow(Queue& queue, const DecodeArgs& args) {
+  constexpr int kCompressed = CompressedShape::kHeadSize;
+  (args.cache.width == kCompressed ? decode<LatentEntry<kCompressed>>
+                                   : decode<LatentEntry<LatentShape::cache_width()>>)(queue, args);
+}
 
 void decode_grouped(Queue& queue, const DecodeArgs& args) {
   (args.partials.width == 64 ? decode<GroupedEntry<64>> : decode<GroupedEntry<128>>)(queue, args);

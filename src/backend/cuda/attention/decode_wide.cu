@@ -1,7 +1,7 @@
 // Latent decoding for many heads, which the tensor cores bound. An item has 64 heads, as the rows of its
 // products. After the loader, a tile passes through three warpgroups:
 //
-//   the scorer multiplies queries with keys, and leaves the softmax weights in place of the rotated keys;
+//   the scorer multiplies queries with keys, and leaves the softmax weights in the slab after the values;
 //   two mixers multiply weights with latents, each for half of the channels.
 
 #include "backend/cuda/attention/decode_items.cuh"
@@ -11,22 +11,25 @@ namespace baleen::cuda::attention {
 namespace {
 
 constexpr int kHeads = kProductRows;
-constexpr int kSlabs = LatentShape::cache_width() / kSlabWidth;
+constexpr int kValueSlabs = LatentShape::kLatent / kSlabWidth;
 constexpr int kMixers = 2;
 constexpr int kThreads = (2 + kMixers) * kWarpgroup;
 constexpr int kStages = 2;  // with the queries, they fill the shared memory
 constexpr int kScorerBarrier = 1;
 
+// An entry has kSlabs. If it is a latent, the weights take the place of its rotated keys.
+template <int kSlabs>
 struct Shared {
-  Feed<kSlabs, kSlabs, kHeads, kStages, 1> feed;
+  Feed<kSlabs, kSlabs, kHeads, kStages, 1, kValueSlabs + 1> feed;
   float rescale[kStages][kHeads];
   float inverse_total[kStages][kHeads];  // with an item's last tile
   Barrier tile_scored[kStages];
 
-  __device__ __forceinline__ Slab<kHeads>& weights(int stage) { return feed.tile_buffers[stage][kSlabs - 1]; }
+  __device__ __forceinline__ Slab<kHeads>& weights(int stage) { return feed.tile_buffers[stage][kValueSlabs]; }
 };
 
-__device__ __forceinline__ void score(const DecodeWork& work, Shared& shared) {
+template <int kSlabs>
+__device__ __forceinline__ void score(const DecodeWork& work, Shared<kSlabs>& shared) {
   const auto tiles = shared.feed.tiles();
   uint32_t tile = 0;
   wait_for_earlier_kernels();
@@ -71,7 +74,8 @@ __device__ __forceinline__ void score(const DecodeWork& work, Shared& shared) {
   });
 }
 
-__device__ __forceinline__ void mix(const DecodeWork& work, Shared& shared, int mixer) {
+template <int kSlabs>
+__device__ __forceinline__ void mix(const DecodeWork& work, Shared<kSlabs>& shared, int mixer) {
   // One instruction cannot name more registers than the block was launched with.
   constexpr int kParts = 2;
   constexpr int kPartWidth = LatentShape::kLatent / kMixers / kParts;
@@ -121,9 +125,9 @@ __device__ __forceinline__ void mix(const DecodeWork& work, Shared& shared, int 
   });
 }
 
-template <DType kCache>
+template <int kSlabs, DType kCache>
 __global__ void __launch_bounds__(kThreads, 1) wide_decode_kernel(const __grid_constant__ DecodeWork work) {
-  auto& shared = shared_memory<Shared>();
+  auto& shared = shared_memory<Shared<kSlabs>>();
   if (threadIdx.x == kWarpgroup) {
     for (Barrier& scored : shared.tile_scored) scored.init(kWarpgroup);
   }
@@ -134,7 +138,7 @@ __global__ void __launch_bounds__(kThreads, 1) wide_decode_kernel(const __grid_c
   const int role = warpgroup_index();
   if (role == 0) {
     shrink_registers<kFp8 ? 120 : 64>();
-    shared.feed.load<kCache>(work);
+    shared.feed.template load<kCache>(work);
   } else if (role == 1) {
     shrink_registers<kFp8 ? 72 : 96>();
     score(work, shared);
@@ -144,16 +148,21 @@ __global__ void __launch_bounds__(kThreads, 1) wide_decode_kernel(const __grid_c
   }
 }
 
+template <int kSlabs>
+void decode(Queue& queue, const DecodeArgs& args) {
+  const DecodeWork work(args, kHeads);
+  queue.launch("wide attention decode",
+               args.cache.fp8 ? wide_decode_kernel<kSlabs, DType::kFp8> : wide_decode_kernel<kSlabs, DType::kBf16>,
+               {.grid = dim3(std::min(work.most_items(), queue.sm_count())),
+                .block = kThreads,
+                .shared_bytes = sizeof(Shared<kSlabs>)},
+               work);
+}
+
 }  // namespace
 
 void decode_latent_wide(Queue& queue, const DecodeArgs& args) {
-  const DecodeWork work(args, kHeads);
-  queue.launch("wide attention decode",
-               args.cache.fp8 ? wide_decode_kernel<DType::kFp8> : wide_decode_kernel<DType::kBf16>,
-               {.grid = dim3(std::min(work.most_items(), queue.sm_count())),
-                .block = kThreads,
-                .shared_bytes = sizeof(Shared)},
-               work);
+  (args.cache.width == CompressedShape::kHeadSize ? decode<kValueSlabs> : decode<kValueSlabs + 1>)(queue, args);
 }
 
 }  // namespace baleen::cuda::attention

@@ -22,14 +22,6 @@ struct Fp8Tile {
   Cache::Place places[2] = {};
   int kv_head = -1;
 
-  // Positions past `last_key` repeat it. No weight falls on them.
-  static __device__ __forceinline__ Fp8Tile find(const Cache& cache, int first_page, int kv_head,
-                                                 int first_key, int last_key) {
-    return {{cache.find(first_page, min(first_key + own_key(0), last_key)),
-             cache.find(first_page, min(first_key + own_key(1), last_key))},
-            kv_head};
-  }
-
   __device__ __forceinline__ bool exists() const { return kv_head >= 0; }
   __device__ __forceinline__ Fp8Entry entry(const Cache& cache, int half) const {
     return cache.fp8_entry(places[half], kv_head, kRuns);
@@ -83,7 +75,7 @@ class Fp8Half {
     small_scales_ = __all_sync(kAllLanes, above_one == 0) != 0;
   }
 
-  __device__ __forceinline__ void widen_into(Slab<kDecodeKeys> (&slabs)[kRuns]) const {
+  __device__ __forceinline__ void widen_into(Slab<kDecodeKeys>* slabs) const {
     if (small_scales_) {
       store<true>(slabs);
     } else {
@@ -93,7 +85,7 @@ class Fp8Half {
 
  private:
   template <bool kSmallScales>
-  __device__ __forceinline__ void store(Slab<kDecodeKeys> (&slabs)[kRuns]) const {
+  __device__ __forceinline__ void store(Slab<kDecodeKeys>* slabs) const {
     const int row = own_key(kHalf);
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {

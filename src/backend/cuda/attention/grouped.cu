@@ -1,5 +1,4 @@
-// Grouped-query attention: rotate and store, then decode.h and a merge for generated rows, and prefill.h for
-// prompt rows.
+// Grouped-query attention: rotate and store, then decode.h and a merge for generated rows and all that have a window, and prefill.h for the others.
 
 #include <limits>
 
@@ -92,16 +91,21 @@ __global__ void __launch_bounds__(kThreads) store_kernel(const __grid_constant__
 // A warp for each row and head.
 template <int kHeadSize>
 __global__ void __launch_bounds__(kThreads)
-    merge_kernel(const DecodeRows rows, const Partials partials, const Rows out) {
+    merge_kernel(const DecodeRows rows, const Partials partials, const float* sinks, const Rows out) {
   using Channels = Packet<kHeadSize / kWarp>;
   let_next_kernel_start();
   const int row = blockIdx.y;
   const int head = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
-  const int splits = count_splits(partials.splitting, rows.positions[row]);
+  const int splits = count_splits(partials.splitting, rows.count_keys(rows.positions[row]));
   wait_for_earlier_kernels();
   if (head >= partials.heads) return;
   float merged[kHeadSize / kWarp];
   merge_splits(partials, row, head, splits, merged);
+  if (sinks != nullptr) {
+    const float beside = power_of_two(base2_logit(sinks[head]) - log_total_of_splits(partials, row, head, splits));
+#pragma unroll
+    for (float& value : merged) value /= 1 + beside;
+  }
   Channels::at(out[rows.first + row] + head * kHeadSize + lane_index() * (kHeadSize / kWarp)) =
       Channels::of(merged);
 }
@@ -113,7 +117,7 @@ void grouped_attention(Queue& queue, const GroupedAttentionArgs& args) {
   using namespace attention;
   const GroupedShape& shape = args.shape;
   const RowLayout& layout = args.layout;
-  const Partials partials = Partials::in(args.scratch, partials_of(shape), layout.generated_rows);
+  const PartialsShape partials_shape = partials_of(shape);
   const Cache cache = Cache::of(args.cache, layout, shape.cache_width());
   const Rows queries = Rows::of(args.queries);
   const Rows out = Rows::of(args.out);
@@ -131,20 +135,22 @@ void grouped_attention(Queue& queue, const GroupedAttentionArgs& args) {
                 .positions = layout.positions,
                 .first_pages = layout.first_pages});
 
-  for (int first = 0; first < layout.generated_rows; first += kDecodeRows) {
-    const DecodeRows rows = DecodeRows::from(layout, first);
+  for (const Range launch : cut_into_launches(layout, args.window > 0 ? args.out.rows : layout.generated_rows)) {
+    const DecodeRows rows = DecodeRows::of(layout, {{.window = args.window}}, launch);
+    const Partials partials = rows.partials_in(args.scratch, partials_shape);
     decode_grouped(queue, {.rows = rows,
-                           .queries = queries,
+                           .queries = queries.from(rows.first),
                            .cache = cache,
                            .kv_heads = shape.kv_heads,
                            .scale = scale,
                            .partials = partials});
     queue.launch("grouped attention merge", shape.head_size == 64 ? merge_kernel<64> : merge_kernel<128>,
                  {.grid = dim3(ceil_div(shape.heads, kThreads / kWarp), rows.count), .block = kThreads}, rows,
-                 partials, out);
+                 partials, args.sinks, out);
   }
+  if (args.window > 0) return;
 
-  const PrefillArgs prefill = {.queries = queries, .out = out, .heads = shape.heads, .scale = scale};
+  const PrefillArgs prefill = {.queries = queries, .out = out, .heads = shape.heads, .scale = scale, .sinks = args.sinks};
   if (!cache.fp8) {
     for (const Pass& pass : plan_passes(layout.host_segments, std::numeric_limits<int>::max())) {
       prefill_grouped(queue, prefill, shape, cache, pass);

@@ -1,5 +1,5 @@
 // Latent attention: the absorbed form for generated rows, then the expanded form for prompt rows. The two run
-// one after the other, so they use the same scratch.
+// one after the other, so they use the same scratch. Where keys are chosen, prompt rows are absorbed too.
 
 #include "backend/cuda/attention/attention.h"
 #include "backend/cuda/attention/latent_kernels.h"
@@ -16,16 +16,17 @@ struct DeviceLatent : PackedLatent {
   std::unique_ptr<DeviceMatrix> up_projection;
 };
 
-void attend_generated(Queue& queue, const LatentAttentionArgs& args, const DeviceLatent& weights,
-                      Rows absorbed) {
-  const int count = args.layout.generated_rows;
-  const Partials partials = Partials::in(args.scratch.subspan(absorbed_bytes(weights.shape, count)),
-                                         partials_of(weights.shape), count);
-  const auto decode = is_wide(weights.shape) ? decode_latent_wide : decode_latent_narrow;
-  for (int first = 0; first < count; first += kDecodeRows) {
-    const DecodeRows rows = DecodeRows::from(args.layout, first);
-    decode(queue, {.rows = rows,
-                   .queries = absorbed,
+// `span` has rows of one role, or none.
+void attend_absorbed(Queue& queue, const LatentAttentionArgs& args, const DeviceLatent& weights, Range span) {
+  const size_t query_bytes = absorbed_bytes(weights.shape, span.count);
+  require_scratch(args.scratch, query_bytes);
+  const Rows absorbed = {reinterpret_cast<Bf16*>(args.scratch.data()), weights.shape.heads * kEntryWidth};
+  prepare_latent(queue, args, weights.up_projection->weights, span, absorbed);
+  for (const Range launch : cut_into_launches(args.layout, span.first + span.count, span.first)) {
+    const DecodeRows rows = DecodeRows::of(args.layout, {args.keys}, launch);
+    const Partials partials = rows.partials_in(args.scratch.subspan(query_bytes), partials_of(weights.shape));
+    decode_latent(queue, {.rows = rows,
+                   .queries = absorbed.from(rows.first - span.first),
                    .cache = Cache::of(args.cache, args.layout, kEntryWidth),
                    .scale = base2_scale(args.softmax_scale),
                    .partials = partials});
@@ -69,11 +70,14 @@ std::unique_ptr<PackedLatent> pack_latent(Packer& packer, const LatentShape& sha
 void latent_attention(Queue& queue, const LatentAttentionArgs& args) {
   using namespace attention;
   const auto& weights = static_cast<const DeviceLatent&>(*args.weights);
-  require_scratch(args.scratch, decode_bytes(weights.shape, args.layout.generated_rows));
-  const Rows absorbed = {reinterpret_cast<Bf16*>(args.scratch.data()), weights.shape.heads * kEntryWidth};
-  prepare_latent(queue, args, weights.up_projection->weights, absorbed);
-  attend_generated(queue, args, weights, absorbed);
-  if (!args.layout.host_segments.empty()) attend_prompts(queue, args, weights);
+  const int generated = args.layout.generated_rows;
+  if (generated > 0 || args.keys.all()) attend_absorbed(queue, args, weights, {0, generated});
+  if (args.keys.all()) {
+    if (!args.layout.host_segments.empty()) attend_prompts(queue, args, weights);
+    return;
+  }
+  for (const Range launch : cut_into_launches(args.layout, args.out.rows, generated))
+    attend_absorbed(queue, args, weights, launch);
 }
 
 }  // namespace baleen::cuda

@@ -36,12 +36,13 @@ struct PrepareArgs {
   const int32_t* positions;
   const int32_t* first_pages;
   int heads;
-  int rows;
-  int generated_rows;
+  int stored_rows;
+  int absorbed_rows;
+  int first_expanded_row;
 
-  constexpr int storing_blocks() const { return ceil_div(rows, kGroupWarps); }
+  constexpr int storing_blocks() const { return ceil_div(stored_rows, kGroupWarps); }
   constexpr int absorbing_blocks() const {
-    return ceil_div(generated_rows, kProductRows) * heads * kAbsorbSlices;
+    return ceil_div(absorbed_rows, kProductRows) * heads * kAbsorbSlices;
   }
 };
 
@@ -85,7 +86,7 @@ __device__ __forceinline__ void store_entry(const PrepareArgs& args, int row) {
   for (int c = 0; c < kLatentPerLane; ++c) values[c] = args.norm_weight[first_channel + c];
   ChunkRotation rotate(args.rotary);
   wait_then_let_next_start();
-  if (row >= args.rows) return;
+  if (row >= args.stored_rows) return;
 
   const int position = args.positions[row];
   const int first_page = args.first_pages[row];
@@ -118,7 +119,7 @@ __device__ __forceinline__ void store_entry(const PrepareArgs& args, int row) {
     if (holds_key) Chunk::at(entry + kLatent + rotate.offset()) = rotated;
   }
 
-  if (row < args.generated_rows) return;
+  if (row < args.first_expanded_row) return;
   constexpr int kHeadsPerLoad = kWarp / kRotaryChunks;
   constexpr int kAtOnce = 4;
   for (int first = lane_index() / kRotaryChunks; first < args.heads; first += kAtOnce * kHeadsPerLoad) {
@@ -145,7 +146,7 @@ __device__ __forceinline__ void absorb(const PrepareArgs& args, int block) {
   const int first_row = block / kAbsorbSlices / args.heads * kProductRows;
   const int first_channel = slice * kAbsorbSlabs * kSlabWidth;
   const auto query_of = [&](int row) {
-    return row < args.generated_rows ? args.queries[row] + head * kQueryWidth : nullptr;
+    return row < args.absorbed_rows ? args.queries[row] + head * kQueryWidth : nullptr;
   };
   stage_weights<kWarpgroup>(shared.weights, args.weights, 2 * kHeadPanels * head, first_channel);
   ChunkRotation rotate(args.rotary);
@@ -179,7 +180,7 @@ __device__ __forceinline__ void absorb(const PrepareArgs& args, int block) {
   for (int half = 0; half < 2; ++half) {
     const int row = first_row + row_of_half(half);
     Bf16* out = args.absorbed[row] + head * kEntryWidth + first_channel;
-    store_row(row < args.generated_rows ? out : nullptr, sums, half, 1.0F);
+    store_row(row < args.absorbed_rows ? out : nullptr, sums, half, 1.0F);
   }
 }
 
@@ -213,7 +214,7 @@ __global__ void __launch_bounds__(kProjectThreads, 1)
 
   for (int first = blockIdx.y * kProjectRows; first < rows.count; first += gridDim.y * kProjectRows) {
     const int splits =
-        first + warp < rows.count ? count_splits(partials.splitting, rows.positions[first + warp]) : 0;
+        first + warp < rows.count ? count_splits(partials.splitting, rows.count_keys(rows.positions[first + warp])) : 0;
     wait_for_earlier_kernels();
     float merged[kLatentPerLane];
     merge_splits(partials, first + warp, head, splits, merged);
@@ -243,24 +244,25 @@ __global__ void __launch_bounds__(kProjectThreads, 1)
 }  // namespace
 
 void prepare_latent(Queue& queue, const LatentAttentionArgs& args, const TiledWeights& weights,
-                    Rows absorbed) {
+                    Range rows, Rows absorbed) {
   const PrepareArgs prepare = {.weights = weights,
-                               .queries = Rows::of(args.queries),
+                               .queries = Rows::of(args.queries).from(rows.first),
                                .latents = Rows::of(args.latents),
                                .absorbed = absorbed,
                                .cache = Cache::of(args.cache, args.layout, kEntryWidth),
                                .rotary = args.rotary,
                                .norm_weight = args.norm_weight,
                                .norm_eps = args.norm_eps,
-                               .positions = args.layout.positions,
+                               .positions = args.layout.positions + rows.first,
                                .first_pages = args.layout.first_pages,
                                .heads = args.weights->shape.heads,
-                               .rows = args.out.rows,
-                               .generated_rows = args.layout.generated_rows};
+                               .stored_rows = rows.first == 0 ? args.out.rows : 0,
+ .absorbed_rows = rows.count,
+ .first_expanded_row = args.keys.all() ? args.layout.generated_rows : args.out.rows};
   queue.launch("latent attention prepare", prepare_kernel,
                {.grid = dim3(prepare.storing_blocks() + prepare.absorbing_blocks()),
                 .block = kWarpgroup,
-                .shared_bytes = prepare.generated_rows > 0 ? sizeof(AbsorbShared) : 0},
+                .shared_bytes = rows.count > 0 ? sizeof(AbsorbShared) : 0},
                prepare);
 }
 

@@ -7,10 +7,10 @@
 
 namespace baleen::cuda::attention {
 
-// Stores every row in the cache, and rotates the queries of prompt rows in place. The queries of generated
-// rows go to `absorbed`, [generated rows, heads * 576]: multiplied by the key rows of kv_b_proj, then
-// rotated.
-void prepare_latent(Queue& queue, const LatentAttentionArgs& args, const TiledWeights& weights,
+// The queries of `rows` go to `absorbed`, [rows.count, heads * 576]: multiplied by the key rows of kv_b_proj,
+// then rotated. If `rows` starts the step, every row is also stored in the cache, and the queries that are
+// for the expanded form are rotated in place.
+void prepare_latent(Queue& queue, const LatentAttentionArgs& args, const TiledWeights& weights, Range rows,
                     Rows absorbed);
 
 // Merges the splits of `rows`, and multiplies them by the value rows of kv_b_proj. `out` is the whole step's.

@@ -2,20 +2,23 @@
 
 #include "backend/cuda/attention/decode.h"
 #include "backend/cuda/attention/softmax.cuh"
+#include "backend/cuda/rows/octet.cuh"
 
 namespace baleen::cuda::attention {
 
 // A split's share of the softmax. Each lane stands for one split.
 __device__ __forceinline__ float share_of_split(float log_total) {
   static_assert(kMaxSplits == kWarp);
-  float largest = log_total;
-#pragma unroll
-  for (int bit = 1; bit < kWarp; bit *= 2) largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, bit));
-  const float weight = power_of_two(log_total - largest);
-  float total = weight;
-#pragma unroll
-  for (int bit = 1; bit < kWarp; bit *= 2) total += __shfl_xor_sync(kAllLanes, total, bit);
-  return __fdividef(weight, total);
+  const float weight = power_of_two(log_total - max_over_lanes(log_total));
+  return __fdividef(weight, sum_over_lanes(weight));
+}
+
+// The base-2 logarithm of all the weights of one row and head, or minus infinity. By a warp.
+__device__ __forceinline__ float log_total_of_splits(const Partials& partials, int row, int head, int splits) {
+  if (splits == 0) return -INFINITY;
+  const float own = lane_index() < splits ? partials.log_totals[partials.slot(row, head, lane_index())] : -INFINITY;
+  const float largest = max_over_lanes(own);
+  return largest + __log2f(sum_over_lanes(power_of_two(own - largest)));
 }
 
 // A warp merges the splits of one row and head, in order. Each lane gets `kPerLane` consecutive channels,

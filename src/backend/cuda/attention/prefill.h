@@ -14,6 +14,7 @@ struct PrefillArgs {
   Rows out;
   int heads = 0;
   float scale = 0.0F;  // from base2_scale
+  const float* sinks = nullptr;
 };
 
 // These read a window that holds the pass: expanded latents, or grouped entries.

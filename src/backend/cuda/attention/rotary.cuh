@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "backend/cuda/runtime/queue.h"
 #include "ops/attention.h"
 
 namespace baleen::cuda::attention {
@@ -22,6 +23,46 @@ struct Turn {
   __device__ __forceinline__ float2 operator()(float2 pair) const {
     return {fmaf(pair.x, cos, -pair.y * sin), fmaf(pair.y, cos, pair.x * sin)};
   }
+};
+
+// A warp that has a head, each lane kCount consecutive channels of it, rotates 32 pairs. Each lane works out
+// the turn of one.
+class WarpRotation {
+ public:
+  __device__ __forceinline__ WarpRotation(const Rotary& rotary, int position)
+      : own_(Turn::of(position, rotary.frequencies[threadIdx.x % kWarp], rotary.magnitude)) {}
+
+  template <int kCount>
+  __device__ __forceinline__ void last_adjacent(float (&values)[kCount]) const {
+    const int first_pair = kWarp - (kWarp - static_cast<int>(threadIdx.x % kWarp)) * kCount / 2;
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const float2 turned = of_pair(first_pair + i / 2)({values[i], values[i + 1]});
+      if (first_pair < 0) continue;
+      values[i] = turned.x;
+      values[i + 1] = turned.y;
+    }
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void first_halves(float (&values)[kCount]) const {
+    constexpr int kHalfLanes = kWarp / kCount;
+    const int lane = threadIdx.x % kWarp;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const Turn turn = of_pair(lane * kCount + i);
+      const float other = __shfl_xor_sync(kAllLanes, values[i], kHalfLanes);
+      if (lane < 2 * kHalfLanes) values[i] = turn({values[i], lane < kHalfLanes ? other : -other}).x;
+    }
+  }
+
+ private:
+  // Modulo 32.
+  __device__ __forceinline__ Turn of_pair(int pair) const {
+    return {__shfl_sync(kAllLanes, own_.cos, pair & (kWarp - 1)), __shfl_sync(kAllLanes, own_.sin, pair & (kWarp - 1))};
+  }
+
+  Turn own_;
 };
 
 // The rotations of consecutive pairs. Their frequencies are weights, so they can be read early.

@@ -13,6 +13,9 @@ __device__ __forceinline__ float power_of_two(float exponent) {
   return power;
 }
 
+// A sink's logit, as the scaled scores are.
+__device__ __forceinline__ float base2_logit(float sink) { return sink * std::numbers::log2e_v<float>; }
+
 // Hides the columns after `last[half]`.
 template <int kCount>
 __device__ __forceinline__ void mask_scores(float (&scores)[kCount], const int (&last)[2]) {

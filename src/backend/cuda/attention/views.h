@@ -19,6 +19,7 @@ struct Rows {
 
   static Rows of(const Matrix& matrix) { return {static_cast<Bf16*>(matrix.data), matrix.stride}; }
   Matrix matrix(int rows, int cols) const { return {data, DType::kBf16, rows, cols, stride}; }
+  constexpr Rows from(int row) const { return {(*this)[row], stride}; }
   constexpr Bf16* operator[](int64_t row) const { return data + row * stride; }
 };
 
@@ -53,7 +54,7 @@ struct Fp8Entry {
 };
 
 // A latent entry is the latent and then the rotated key. A grouped entry is a key head's key and then its
-// value.
+// value. Compressed and indexer entries are one head.
 //
 // A BF16 page holds its tokens one after another, each with the entries of all key heads. An FP8 page holds
 // the first run of codes of all its tokens, then the second, and so on, so that a warp which takes one run of
@@ -67,7 +68,9 @@ struct Cache {
   std::byte* data = nullptr;
   const PageId* pages = nullptr;
   Divisor page_size{1};
-  int width = 0;  // of a token
+  int shift = 0;    // from tokens to entries
+  int entries = 0;  // of a key head in a page
+  int width = 0;    // of a token
   int page_bytes = 0;
   bool fp8 = false;
 
@@ -76,14 +79,16 @@ struct Cache {
     return {static_cast<std::byte*>(pool.data),
             layout.pages,
             Divisor(pool.page_size),
+            KeyList::of(pool).shift,
+            pool.page_entries(),
             width,
-            static_cast<int>(token_bytes * pool.page_size),
+            static_cast<int>(token_bytes * pool.page_entries()),
             pool.fp8};
   }
 
   constexpr Place find(int first_page, int position) const {
     const auto [index, offset] = page_size.divide(position);
-    return {pages[first_page + index], offset};
+    return {pages[first_page + index], offset >> shift};
   }
   constexpr std::byte* start_of(PageId page) const { return data + static_cast<int64_t>(page) * page_bytes; }
 
@@ -91,21 +96,21 @@ struct Cache {
   __device__ __forceinline__ Bf16* bf16_token(Place place) const {
     return reinterpret_cast<Bf16*>(start_of(place.page)) + place.offset * width;
   }
-  // An entry has 2, 4 or 9 runs. The nine scales of a latent are padded to 16 bytes.
+  // An entry has 2, 4, 8 or 9 runs. More than four scales are padded to 16 bytes.
   __device__ __forceinline__ Fp8Entry fp8_entry(Place place, int kv_head, int runs) const {
     auto* page = reinterpret_cast<uint8_t*>(start_of(place.page));
-    const int entry = kv_head * page_size.value + place.offset;
-    return {.first_run = page + (kv_head * runs * page_size.value + place.offset) * kCacheGroup,
-            .run_stride = page_size.value * kCacheGroup,
-            .scales = page + page_size.value * width + entry * (runs <= 4 ? runs : 16)};
+    const int entry = kv_head * entries + place.offset;
+    return {.first_run = page + (kv_head * runs * entries + place.offset) * kCacheGroup,
+            .run_stride = entries * kCacheGroup,
+            .scales = page + entries * width + entry * (runs <= 4 ? runs : 16)};
   }
 #endif
 };
 
 inline std::vector<HeadStripe> head_stripes(const PagedCache& pool, int heads, int width) {
   const size_t entry = width * (pool.fp8 ? 1 : sizeof(Bf16));
-  if (!pool.fp8) return {{.bytes = entry, .repeats = pool.page_size, .stride = heads * entry}};
-  const size_t codes = pool.page_size * entry;
+  if (!pool.fp8) return {{.bytes = entry, .repeats = pool.page_entries(), .stride = heads * entry}};
+  const size_t codes = pool.page_entries() * entry;
   return {{.bytes = codes}, {.offset = heads * codes, .bytes = codes / kCacheGroup}};
 }
 

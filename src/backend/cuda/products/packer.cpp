@@ -117,6 +117,22 @@ Buffer make_storage(DeviceMemory& memory, Queue& queue, TiledWeights& weights) {
   return storage;
 }
 
+void copy_biases(Queue& queue, std::span<const MlpSource> sources,
+                 std::initializer_list<std::vector<float> MlpSource::*> halves, const TiledWeights& weights) {
+  std::vector<float> all;
+  for (const MlpSource& source : sources) {
+    for (const auto half : halves) {
+      const std::vector<float>& bias = source.*half;
+      require(std::ssize(bias) == weights.shape.rows, "expected {} biases but got {}", weights.shape.rows, bias.size());
+      all.insert(all.end(), bias.begin(), bias.end());
+    }
+  }
+  check(cudaMemcpyAsync(const_cast<float*>(weights.scales), all.data(), all.size() * sizeof(float),
+                        cudaMemcpyHostToDevice, queue.handle()),
+        "copying biases to the GPU");
+  queue.wait();
+}
+
 }  // namespace
 
 std::vector<std::span<std::byte>> DeviceMlps::parts_of(int index) const {
@@ -125,9 +141,8 @@ std::vector<std::span<std::byte>> DeviceMlps::parts_of(int index) const {
        {std::pair(gate_up, gate_up_storage.get()), {down, down_storage.get()}}) {
     const size_t tiles = tile_bytes(weights) / weights.count;
     parts.emplace_back(storage + index * tiles, tiles);
-    if (!weights.shape.scaled() || has_nibbles(weights.shape.dtype)) continue;
-    const size_t scales = weights.halves() * weights.shape.scale_count() * sizeof(float);
-    parts.emplace_back(storage + tile_bytes(weights) + index * scales, scales);
+    if (const size_t bytes = weights.trailing_bytes(); bytes > 0)
+      parts.emplace_back(storage + tile_bytes(weights) + index * bytes, bytes);
   }
   return parts;
 }
@@ -184,9 +199,10 @@ std::unique_ptr<DeviceMatrix> Packer::pack_matrix(const WeightSource& source) {
 std::unique_ptr<PackedMlps> Packer::pack_mlps(std::span<const MlpSource> sources) {
   require(!sources.empty() && sources.size() <= kMaxExperts, "cannot pack {} MLPs together; the limit is {}",
           sources.size(), kMaxExperts);
-  const WeightShape& gate = sources[0].gate.shape;
   auto mlps = std::make_unique<DeviceMlps>();
-  mlps->shape = {gate.dtype, static_cast<int>(sources.size()), gate.cols, gate.rows};
+  mlps->shape = MlpShape::of(sources);
+  require(!mlps->shape.biased || mlps->shape.dtype == DType::kMxfp4, "an MLP of {} cannot have biases",
+          name_of(mlps->shape.dtype));
   mlps->gate_up = lay_out_gate_up(mlps->shape);
   mlps->down = lay_out_down(mlps->shape);
   mlps->gate_up_storage = make_storage(memory_, workers_->queue(), mlps->gate_up);
@@ -198,6 +214,10 @@ std::unique_ptr<PackedMlps> Packer::pack_mlps(std::span<const MlpSource> sources
     cut_into_pieces(sources[i].down, {.weights = mlps->down, .weight = i}, pieces);
   }
   workers_->place(pieces);
+  if (mlps->shape.biased) {
+    copy_biases(workers_->queue(), sources, {&MlpSource::gate_bias, &MlpSource::up_bias}, mlps->gate_up);
+    copy_biases(workers_->queue(), sources, {&MlpSource::down_bias}, mlps->down);
+  }
   return mlps;
 }
 

@@ -11,6 +11,14 @@
 
 namespace baleen::cuda {
 
+// The int8 scale or the bias of one of this thread's two rows of a panel.
+__device__ __forceinline__ float of_own_row(const TiledWeights& weights, int weight, int panel, int half) {
+  const int warp = threadIdx.x % kWarpgroup / kWarp;
+  const int row =
+      panel * weights.channels_per_panel() + 8 * (weights.gated ? warp : 2 * warp + half) + threadIdx.x % kWarp / 4;
+  return weights.row_scales(weight, half)[min(row, weights.shape.rows - 1)];
+}
+
 // A strip is widened in registers while the one before it is multiplied.
 template <DType kDType, int kRows, int kColumns>
 class NibbleSums {
@@ -21,8 +29,12 @@ class NibbleSums {
  public:
   static constexpr bool kAsynchronous = false;
 
-  __device__ __forceinline__ NibbleSums(const Product& product, const RowTile& /*tile*/, int /*panel*/)
+  __device__ __forceinline__ NibbleSums(const Product& product, const RowTile& tile, int panel)
       : strips_(product.weights.strips_per_panel()) {
+    if (kDType == DType::kMxfp4 && product.weights.biased) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) biases_[half] = of_own_row(product.weights, tile.weight, panel, half);
+    }
     pin(sums_);
   }
 
@@ -64,7 +76,7 @@ class NibbleSums {
 
   __device__ __forceinline__ const Sums<kCount>& finish() {
 #pragma unroll
-    for (float& sum : sums_) sum *= Format::kSumFactor;
+    for (int i = 0; i < kCount; ++i) sums_[i] = fmaf(sums_[i], Format::kSumFactor, biases_[i / 2 % 2]);
     return sums_;
   }
 
@@ -80,6 +92,7 @@ class NibbleSums {
   }
 
   int strips_;
+  float biases_[2] = {-0.0F, -0.0F};  // which changes no sum, not even a zero
   float sums_[kCount] = {};
 };
 
@@ -93,15 +106,9 @@ class Int8Sums {
   static constexpr bool kAsynchronous = true;
 
   __device__ __forceinline__ Int8Sums(const Product& product, const RowTile& tile, int panel) {
-    const TiledWeights& weights = product.weights;
     const int lane = threadIdx.x % kWarp;
-    const int warp = threadIdx.x % kWarpgroup / kWarp;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row =
-          panel * weights.channels_per_panel() + 8 * (weights.gated ? warp : 2 * warp + half) + lane / 4;
-      weight_scales_[half] = weights.row_scales(tile.weight, half)[min(row, weights.shape.rows - 1)];
-    }
+    for (int half = 0; half < 2; ++half) weight_scales_[half] = of_own_row(product.weights, tile.weight, panel, half);
 #pragma unroll
     for (int i = 0; i < ceil_div(kRows, kWarp); ++i)
       row_scales_[i] = *input_scale_row(product, tile, min(i * kWarp + lane, tile.rows - 1));

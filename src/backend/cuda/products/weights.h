@@ -14,7 +14,7 @@
 //   4 bits  [32, 2] words (nibbles.cuh), and then [8, 2] scales. A lane finds its two rows of wgmma's A at
 //           words [lane] and scales [lane / 4].
 //
-// The scales of FP8 and int8 come after all the panels, in their stored order.
+// The scales of FP8 and int8 come after all the panels, in their stored order. So do the biases of MXFP4.
 
 #include <algorithm>
 #include <cstddef>
@@ -52,14 +52,20 @@ constexpr int step_columns(DType weights) { return bits_of(weights) == 8 ? kFp8B
 struct TiledWeights {
   WeightShape shape;
   const std::byte* tiles = nullptr;  // [count, panels] of tiles or of strips
-  const float* scales = nullptr;     // [count, halves(), scale_rows, scale_cols], for 8 bits only
+  const float* scales = nullptr;     // [count, halves(), scale_rows, scale_cols], for 8 bits; or biases
   int count = 1;
   int panels = 0;
   int tiles_per_panel = 0;  // zero for strips
   int bands = 0;            // down one weight; zero for tiles
   bool gated = false;
+  bool biased = false;
 
   constexpr int halves() const { return gated ? 2 : 1; }
+  // Of one weight, after the panels.
+  size_t trailing_bytes() const {
+    const size_t each = biased ? shape.rows : shape.scaled() && !has_nibbles(shape.dtype) ? shape.scale_count() : 0;
+    return halves() * each * sizeof(float);
+  }
   constexpr int channels_per_panel() const { return gated ? kPanelRows / 2 : kPanelRows; }
 
   // Here panels are numbered through all the weights.
@@ -77,7 +83,7 @@ struct TiledWeights {
     return (static_cast<size_t>(weight) * bands + panel * kPanelBands) * strips_per_panel();
   }
 
-  // The int8 scales of the matrix that has a weight's even (`half` 0) or odd (1) eights of rows.
+  // The int8 scales, or the biases, of the matrix that has a weight's even (`half` 0) or odd (1) eights of rows.
   constexpr const float* row_scales(int weight, int half) const {
     return scales + static_cast<size_t>(gated ? 2 * weight + half : weight) * shape.rows;
   }

@@ -40,6 +40,11 @@ __device__ void score(RoutingRule::Score kind, float (&values)[kSlots]) {
     for (float& value : values) value = 1.0F / (1.0F + expf(-value));
     return;
   }
+  if (kind == RoutingRule::Score::kRootSoftplus) {
+#pragma unroll
+    for (float& value : values) value = sqrtf(fmaxf(value, 0.0F) + log1pf(expf(-fabsf(value))));
+    return;
+  }
   float largest = -kInfinity;
 #pragma unroll
   for (const float value : values) largest = fmaxf(largest, value);
@@ -146,6 +151,13 @@ __global__ void __launch_bounds__(kThreads) route_rows(RouteArgs args, LaneLayou
   score(rule.score, scores);
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) choices[i] += scores[i];
+  if (const ExpertId* listed = args.listed_picks(row)) {
+    for (int p = 0; p < rule.picks; ++p) {
+      const int slot = static_cast<int>(listed[p]) - first;
+#pragma unroll
+      for (int i = 0; i < kSlots; ++i) choices[i] = i == slot ? kInfinity : choices[i];
+    }
+  }
   const bool kept = rule.groups == 1 || group_is_kept(rule, group, layout.group_lanes, choices);
   uint32_t keys[kSlots];
 #pragma unroll

@@ -3,6 +3,7 @@
 // The operations of Stream that go through each row once.
 
 #include "backend/cuda/runtime/queue.h"
+#include "ops/mixing.h"
 #include "ops/moe.h"
 
 namespace baleen::cuda {
@@ -10,6 +11,9 @@ namespace baleen::cuda {
 void embed(Queue& queue, const EmbedArgs& args);
 // Rows may have any width and any alignment.
 void gather(Queue& queue, const GatherArgs& args);
+
+void add_bias(Queue& queue, const BiasArgs& args);
+void mix(Queue& queue, const MixArgs& args);
 
 void norm(Queue& queue, const NormArgs& args);
 void quantize(Queue& queue, const Operand& operand);

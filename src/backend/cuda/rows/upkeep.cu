@@ -38,7 +38,18 @@ __global__ void digest_words(const DigestArgs args) {
   if (threadIdx.x % kWarp == 0) atomicAdd(reinterpret_cast<unsigned long long*>(args.sum), sum);
 }
 
+__global__ void apply_to_draws(const __grid_constant__ SpeculateArgs args) {
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+  const int index = blockIdx.x * kThreads + threadIdx.x;
+  if (index < args.count) args.apply(index);
+}
+
 }  // namespace
+
+void speculate(Queue& queue, const SpeculateArgs& args) {
+  queue.launch("apply_to_draws", apply_to_draws, {.grid = dim3(ceil_div(args.count, kThreads)), .block = kThreads}, args);
+}
 
 void tally(Queue& queue, const TallyArgs& args) {
   queue.launch(

@@ -24,11 +24,11 @@ void require_supported(const LatentShape& shape) {
           "latent attention takes 1 to {} heads on CUDA, not {}", kMaxHeads, shape.heads);
 }
 
-bool is_wide(const LatentShape& shape) { return shape.heads > kMostNarrowHeads; }
+bool is_wide(int heads) { return heads > kMostNarrowHeads; }
 
 PartialsShape partials_of(const LatentShape& shape) {
   const Splitting splitting =
-      is_wide(shape) ? Splitting{.density = 0.25F, .max_splits = 16} : Splitting{.density = 1.5F};
+      is_wide(shape.heads) ? Splitting{.density = 0.25F, .max_splits = 16} : Splitting{.density = 1.5F};
   return {.splitting = splitting, .heads = shape.heads, .width = LatentShape::kLatent};
 }
 
@@ -40,12 +40,18 @@ PartialsShape partials_of(const GroupedShape& shape) {
   return {.splitting = {.density = 1.0F}, .heads = shape.heads, .width = shape.head_size};
 }
 
-size_t absorbed_bytes(const LatentShape& shape, int generated_rows) {
-  return round_up(sizeof(Bf16) * generated_rows * shape.heads * kEntryWidth, kAlignment);
+PartialsShape partials_of(const CompressedShape& shape) {
+  static_assert(CompressedShape::kHeadSize == LatentShape::kLatent);
+  require_supported({.heads = shape.heads});
+  return partials_of(LatentShape{.heads = shape.heads});
 }
 
-size_t decode_bytes(const LatentShape& shape, int generated_rows) {
-  return absorbed_bytes(shape, generated_rows) + partials_of(shape).bytes(generated_rows);
+size_t absorbed_bytes(const LatentShape& shape, int rows) {
+  return round_up(sizeof(Bf16) * rows * shape.heads * kEntryWidth, kAlignment);
+}
+
+size_t recent_bytes(const CompressedShape& shape, int rows) {
+  return round_up(partials_of(shape).unsplit().bytes(rows), kAlignment);
 }
 
 WindowShape window_of(const LatentShape& shape) {
@@ -75,12 +81,27 @@ size_t packed_bytes(const LatentShape& shape) { return packed_bytes(shape.up_pro
 size_t attention_scratch_bytes(const LatentShape& shape, const StepLimits& limits) {
   using namespace attention;
   require_supported(shape);
-  return std::max(decode_bytes(shape, limits.generated_rows), window_of(shape).bytes(limits));
+  const PartialsShape partials = partials_of(shape);
+  const int launched = std::min(limits.rows, int{kDecodeRows});
+  return std::max(absorbed_bytes(shape, limits.generated_rows) + partials.bytes(limits.generated_rows),
+                  limits.chosen_keys ? absorbed_bytes(shape, launched) + partials.unsplit().bytes(launched)
+                                     : window_of(shape).bytes(limits));
 }
 
 size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits) {
   using namespace attention;
-  return std::max(partials_of(shape).bytes(limits.generated_rows), window_of(shape).bytes(limits));
+  const PartialsShape partials = partials_of(shape);
+  return std::max({partials.bytes(limits.generated_rows), partials.unsplit().bytes(limits.rows), window_of(shape).bytes(limits)});
+}
+
+size_t attention_scratch_bytes(const CompressedShape& shape, const StepLimits& limits) {
+  using namespace attention;
+  const size_t recent = recent_bytes(shape, limits.rows);
+  return recent + std::max(partials_of(shape).bytes(limits.generated_rows), recent);
+}
+
+size_t attention_scratch_bytes(const IndexerShape& shape, const StepLimits& limits) {
+  return shape.score_bytes(std::min(limits.rows, int{attention::kDecodeRows}));
 }
 
 }  // namespace baleen::cuda

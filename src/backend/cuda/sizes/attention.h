@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ops/attention.h"
+#include "ops/sparse_attention.h"
 
 namespace baleen::cuda {
 
@@ -15,6 +15,8 @@ size_t packed_bytes(const LatentShape& shape);
 
 size_t attention_scratch_bytes(const LatentShape& shape, const StepLimits& limits);
 size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits);
+size_t attention_scratch_bytes(const CompressedShape& shape, const StepLimits& limits);
+size_t attention_scratch_bytes(const IndexerShape& shape, const StepLimits& limits);
 
 namespace attention {
 
@@ -43,6 +45,8 @@ struct PartialsShape {
   constexpr int slot(int row, int head, int split) const {
     return (row * heads + head) * splitting.max_splits + split;
   }
+  // Prompt rows are many, and fill the device as they are.
+  PartialsShape unsplit() const { return {{.max_splits = 1}, heads, width}; }
   size_t slots(int rows) const { return slot(std::min(rows, int{kDecodeRows}), 0, 0); }
   size_t bytes(int rows) const { return slots(rows) * (width * sizeof(Bf16) + sizeof(float)); }
 };
@@ -71,17 +75,19 @@ struct WindowShape {
 };
 
 void require_supported(const LatentShape& shape);
-bool is_wide(const LatentShape& shape);  // which kernel decodes it
+bool is_wide(int heads);  // which kernel decodes so many to one latent
 
 PartialsShape partials_of(const LatentShape& shape);
 PartialsShape partials_of(const GroupedShape& shape);
+PartialsShape partials_of(const CompressedShape& shape);
 
 WindowShape window_of(const LatentShape& shape);
 WindowShape window_of(const GroupedShape& shape);  // only an FP8 cache goes through it
 
-// For generated rows, latent attention's scratch holds the absorbed queries and then the partial results.
-size_t absorbed_bytes(const LatentShape& shape, int generated_rows);
-size_t decode_bytes(const LatentShape& shape, int generated_rows);
+// In the absorbed form, latent attention's scratch holds the queries and then the partial results.
+size_t absorbed_bytes(const LatentShape& shape, int rows);
+// Compressed attention's holds the results of the recent keys, which are not split, and then of the pooled.
+size_t recent_bytes(const CompressedShape& shape, int rows);
 
 }  // namespace attention
 }  // namespace baleen::cuda

@@ -7,8 +7,8 @@
 namespace baleen::cuda {
 namespace {
 
-TiledWeights lay_out(const WeightShape& shape, int count, bool gated) {
-  TiledWeights weights = {.shape = shape, .count = count, .gated = gated};
+TiledWeights lay_out(const WeightShape& shape, int count, bool gated, bool biased = false) {
+  TiledWeights weights = {.shape = shape, .count = count, .gated = gated, .biased = biased};
   weights.panels = ceil_div(shape.rows, weights.channels_per_panel());
   if (in_strips(shape.dtype)) {
     weights.bands = ceil_div(weights.halves() * shape.rows, kBandRows);
@@ -50,10 +50,10 @@ size_t most_bytes(Carve carve) {
 
 TiledWeights lay_out(const WeightShape& shape) { return lay_out(shape, 1, false); }
 TiledWeights lay_out_gate_up(const MlpShape& shape) {
-  return lay_out({shape.dtype, shape.width, shape.hidden}, shape.count, true);
+  return lay_out({shape.dtype, shape.width, shape.hidden}, shape.count, true, shape.biased);
 }
 TiledWeights lay_out_down(const MlpShape& shape) {
-  return lay_out({shape.dtype, shape.hidden, shape.width}, shape.count, false);
+  return lay_out({shape.dtype, shape.hidden, shape.width}, shape.count, false, shape.biased);
 }
 
 size_t tile_bytes(const TiledWeights& weights) {
@@ -64,9 +64,7 @@ size_t tile_bytes(const TiledWeights& weights) {
   return weights.count * each;
 }
 size_t storage_bytes(const TiledWeights& weights) {
-  const size_t scales =
-      has_nibbles(weights.shape.dtype) ? 0 : weights.shape.scale_count() * weights.count * weights.halves();
-  return round_up(tile_bytes(weights) + scales * sizeof(float), Arena::kAlignment);
+  return round_up(tile_bytes(weights) + weights.count * weights.trailing_bytes(), Arena::kAlignment);
 }
 
 size_t packed_bytes(const WeightShape& shape) { return storage_bytes(lay_out(shape)); }

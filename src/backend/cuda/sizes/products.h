@@ -24,7 +24,7 @@ TiledWeights lay_out(const WeightShape& shape);
 TiledWeights lay_out_gate_up(const MlpShape& shape);
 TiledWeights lay_out_down(const MlpShape& shape);
 
-// One allocation holds the panels, and then any scales that are not in them.
+// One allocation holds the panels, and then any scales or biases that are not in them.
 size_t tile_bytes(const TiledWeights& weights);
 size_t storage_bytes(const TiledWeights& weights);
 

@@ -48,7 +48,7 @@ class Sizes : public Interface {
     return cuda::attention_scratch_bytes(shape, limits);
   }
   size_t attention_scratch_bytes(const IndexerShape& shape, const StepLimits& limits) const final {
-    return shape.score_bytes(limits.rows);
+    return cuda::attention_scratch_bytes(shape, limits);
   }
   size_t sample_scratch_bytes(int vocabulary, int /*rows*/) const final {
     sampling::require_supported(vocabulary);
