@@ -36,7 +36,10 @@ std::vector<RawTensor> seeded_tensors(const ModelConfig& config, uint64_t seed) 
     const std::vector<FileTensor> parts = file_tensors(spec, config.formats.naming);
     for (size_t i = 0; i < parts.size(); ++i) {
       std::string bytes(parts[i].bytes(), '\0');
-      if (i == 0) {
+      if (spec.role == TensorRole::kPickTable) {
+        std::ranges::transform(read_as_floats(source), reinterpret_cast<int64_t*>(bytes.data()),
+                               [](float pick) { return static_cast<int64_t>(pick); });
+      } else if (i == 0) {
         source.read_rows(0, source.shape.rows, bytes.data());
       } else if (i == 2) {
         std::ranges::copy(spec.shape, reinterpret_cast<int32_t*>(bytes.data()));

@@ -100,14 +100,14 @@ TEST(MakeInput, ACutInsideAPromptTakesItsScoresAlongAndLeavesTheDrawToTheSecondL
   const Step step = {
       {.sequence = make_sequence(1, 4, 3), .first_position = 6, .generated_rows = 1, .draws = true},
       {.sequence = make_sequence(2, 6, 0), .prompt_rows = 6, .scored_rows = 5, .draws = true}};
-  const StepInput input = make_input(step, {.rows = 7, .split = true});
+  const StepInput input = make_input(step, {.rows = 7, .split = true}, {});
   const auto& [first, second] = input.lanes;
   EXPECT_THAT(first.positions, ElementsAre(6, 0, 1, 2));
   EXPECT_THAT(first.sample_sources, ElementsAre(0, 1, 2, 3));
   EXPECT_THAT(second.positions, ElementsAre(3, 4, 5));
-  EXPECT_THAT(second.first_pages, ElementsAre(1, 1, 1));
+  EXPECT_THAT(second.pools[0].first_pages, ElementsAre(1, 1, 1));
   EXPECT_THAT(second.sample_sources, ElementsAre(0, 1, 2));
-  EXPECT_EQ(second.segments[0].first_position, 3);
+  EXPECT_EQ(second.pools[0].segments[0].first_position, 3);
   EXPECT_EQ(second.samples[1].kind, SampleRow::Kind::kScore);
   EXPECT_EQ(second.samples[2].key, sampling_key(0, 6));
 }
@@ -115,7 +115,7 @@ TEST(MakeInput, ACutInsideAPromptTakesItsScoresAlongAndLeavesTheDrawToTheSecondL
 TEST(MakeInput, ARecomputedRequestsGeneratedRowsNeverGoBeforeItsPrompt) {
   const Step step = {
       {.sequence = make_sequence(1, 2, 4), .prompt_rows = 2, .generated_rows = 4, .draws = true}};
-  const StepInput input = make_input(step, {.rows = 6, .split = true});
+  const StepInput input = make_input(step, {.rows = 6, .split = true}, {});
   EXPECT_THAT(input.lanes[0].positions, ElementsAre(2, 0, 1));
   EXPECT_THAT(input.lanes[1].positions, ElementsAre(3, 4, 5));
   EXPECT_TRUE(input.lanes[0].samples.empty());

@@ -53,7 +53,7 @@ class Transformers : public testing::TestWithParam<std::tuple<std::string_view, 
     const bool exact = steps.activations == DType::kF32 && steps.cache_dtype == DType::kF32;
     EXPECT_EQ(steps.cache_dtype == DType::kFp8, options.fp8_cache);
 
-    const auto check = [&](std::string_view role, const Errors& errors, size_t fewest_positions) {
+    const auto check = [&](std::string_view role, const Errors& errors, size_t fewest_positions, float most) {
       ASSERT_GE(errors.tokens.size(), fewest_positions) << role;
       const std::string summary = fmt::format(
           "{} on {} ({}), {} activations, {} cache, {} {} positions: median error {:.2g}, largest {:.2g}",
@@ -64,13 +64,23 @@ class Transformers : public testing::TestWithParam<std::tuple<std::string_view, 
         EXPECT_LT(errors.largest(), kLargestReferenceError)
             << summary << "\nIf the dummy weights or this config were changed on purpose, run generate.py.";
       } else {
-        EXPECT_LE(errors.median(), tolerance) << summary;
+        EXPECT_LE(errors.median(), most) << summary;
       }
     };
     const size_t length = expected.tokens.size();
     const size_t generated = length - expected.prompt_tokens - 1;
-    check("prompt", errors_as_prompt(engine, expected, length), length - 1);
-    check("generated", errors_as_generated(engine, expected), exact ? generated : generated / 2);
+    const Errors prompt = errors_as_prompt(engine, expected, length);
+    if (const IndexerConfig* indexer = indexer_of(config)) {
+      const bool pooled = std::holds_alternative<CompressedConfig>(config.attention);
+      const int dense = indexer->kept_keys * (pooled ? CompressedConfig::kIndexedRatio : 1);
+      const Range later{dense, static_cast<int>(length) - 1 - dense};
+      check("early prompt", prompt.of({0, dense}), dense, std::max(tolerance, kMedianIndexedError));
+      tolerance = std::max(tolerance, kMedianChosenKeysError);
+      check("later prompt", prompt.of(later), later.count, tolerance);
+    } else {
+      check("prompt", prompt, length - 1, tolerance);
+    }
+    check("generated", errors_as_generated(engine, expected), exact ? generated : generated / 2, tolerance);
   }
 
   const std::string backend_name_ = std::get<1>(GetParam());
@@ -107,6 +117,11 @@ TEST_P(TinyModel, AgreesWithTransformersWhenSliced) {
       {"v3_int4", {{.group_size = 2, .expert_slices = 2}, {.groups = 3, .expert_slices = 3}}},
       {"v3_mxfp4", {{.group_size = 2, .expert_slices = 2}}},
       {"v3_situ", {{.group_size = 2, .expert_slices = 2}}},
+      {"v32", {{.group_size = 2}}},
+      {"v4", {{.group_size = 2}}},
+      {"kimi_k2", {{.groups = 3}}},
+      {"kimi_k25", {{.group_size = 2, .expert_slices = 2}}},
+      {"gpt_oss", {{.group_size = 4, .expert_slices = 2}}},
       {"granite", {{.group_size = 4, .expert_slices = 2}}},
       {"granite_f32", {{.group_size = 2, .expert_slices = 2}}},
       {"llama", {{.group_size = 3}}},

@@ -47,8 +47,10 @@ Expected read_expected(std::string_view name) {
   Expected expected;
   for (std::string line; std::getline(file, line);) {
     std::istringstream row(line);
-    if (std::isalpha(line[0]) != 0) {
-      std::string key;
+    std::string key;
+    if (int count = 0; line.starts_with("drafts ") && row >> key >> count) {
+      for (TokenLogprob each; row >> each.token >> each.logprob;) expected.drafts[count].push_back(each);
+    } else if (std::isalpha(line[0]) != 0) {
       row >> key >> heading[key];
     } else if (ScoredToken score; row >> score.token >> score.logprob) {
       for (TokenLogprob each; row >> each.token >> each.logprob;) score.top.push_back(each);
@@ -69,9 +71,18 @@ Expected read_expected(std::string_view name) {
 float Errors::largest() const { return std::max(std::ranges::max(tokens), std::ranges::max(alternatives)); }
 float Errors::median() const { return std::max(median_of(tokens), median_of(alternatives)); }
 
+Errors Errors::of(Range positions) const {
+  const auto part = [&](std::span<const float> all) {
+    const size_t each = all.size() / tokens.size();
+    all = all.subspan(positions.first * each, positions.count * each);
+    return std::vector(all.begin(), all.end());
+  };
+  return {part(tokens), part(alternatives)};
+}
+
 EngineOptions comparison_options(const ModelConfig& config) {
   return {.activations = config.formats.has(DType::kInt8) ? ActivationMode::kAuto : ActivationMode::kBf16,
-          .max_model_len = 256,
+          .max_model_len = 640,
           .max_num_seqs = 2,
           .max_num_batched_tokens = 256,
           .kv_cache_tokens = 1024};

@@ -3,6 +3,7 @@
 // Comparison of an engine with the log-probabilities that generate.py got from transformers.
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,7 +19,8 @@ struct Expected {
   std::string revision;  // of a real one
   int prompt_tokens = 0;
   std::vector<TokenId> tokens;
-  std::vector<ScoredToken> scores;  // of tokens 1 to n - 1
+  std::vector<ScoredToken> scores;                  // of tokens 1 to n - 1
+  std::map<int, std::vector<TokenLogprob>> drafts;  // after so many tokens
 };
 
 Expected read_expected(std::string_view name);
@@ -31,11 +33,15 @@ struct Errors {
   // Each is the worse of the figures for the two lists.
   float largest() const;
   float median() const;
+  Errors of(Range positions) const;
 };
 
 inline constexpr float kLargestReferenceError = 0.001F;
 inline constexpr float kMedianBf16Error = 0.08F;
 inline constexpr float kMedianFp8CacheError = 0.12F;
+// Where an indexer chooses keys, rounding changes some choices.
+inline constexpr float kMedianIndexedError = 0.12F;
+inline constexpr float kMedianChosenKeysError = 0.25F;
 inline constexpr float kMedianFp8Error = 0.22F;
 
 // Activations are not quantized, unless the weights are int8.

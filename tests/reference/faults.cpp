@@ -11,26 +11,44 @@ namespace {
 
 class HookedStream final : public ForwardingStream {
  public:
-  HookedStream(std::unique_ptr<Stream> inner, RouteHook hook)
-      : ForwardingStream(std::move(inner)), hook_(std::move(hook)) {}
+  HookedStream(std::unique_ptr<Stream> inner, Hooks hooks)
+      : ForwardingStream(std::move(inner)), hooks_(std::move(hooks)) {}
 
-  void route(const RouteArgs& args) override { hook_(*inner_, args); }
+  void route(const RouteArgs& args) override { run(hooks_.route, &Stream::route, args); }
+  void prepare_heads(const HeadsArgs& args) override {
+    run(hooks_.prepare_heads, &Stream::prepare_heads, args);
+  }
+  void pool(const PoolArgs& args) override { run(hooks_.pool, &Stream::pool, args); }
+  void select_keys(const SelectArgs& args) override { run(hooks_.select_keys, &Stream::select_keys, args); }
+  void compressed_attention(const CompressedAttentionArgs& args) override {
+    run(hooks_.compressed_attention, &Stream::compressed_attention, args);
+  }
+  void grouped_attention(const GroupedAttentionArgs& args) override {
+    run(hooks_.grouped_attention, &Stream::grouped_attention, args);
+  }
+  void mix(const MixArgs& args) override { run(hooks_.mix, &Stream::mix, args); }
+  void sample(const SampleArgs& args) override { run(hooks_.sample, &Stream::sample, args); }
 
  private:
-  RouteHook hook_;
+  template <class Args>
+  void run(const Hook<Args>& hook, void (Stream::*own)(const Args&), const Args& args) {
+    hook ? hook(*inner_, args) : (*inner_.*own)(args);
+  }
+
+  Hooks hooks_;
 };
 
 class HookedBackend final : public ForwardingBackend {
  public:
-  HookedBackend(std::unique_ptr<Backend> inner, RouteHook hook)
-      : ForwardingBackend(std::move(inner)), hook_(std::move(hook)) {}
+  HookedBackend(std::unique_ptr<Backend> inner, Hooks hooks)
+      : ForwardingBackend(std::move(inner)), hooks_(std::move(hooks)) {}
 
   std::unique_ptr<Stream> make_stream() override {
-    return std::make_unique<HookedStream>(inner_->make_stream(), hook_);
+    return std::make_unique<HookedStream>(inner_->make_stream(), hooks_);
   }
 
  private:
-  RouteHook hook_;
+  Hooks hooks_;
 };
 
 class EditedStore final : public WeightStore {
@@ -74,8 +92,8 @@ class EditedStore final : public WeightStore {
 
 }  // namespace
 
-std::unique_ptr<Backend> with_route_hook(std::unique_ptr<Backend> backend, RouteHook hook) {
-  return std::make_unique<HookedBackend>(std::move(backend), std::move(hook));
+std::unique_ptr<Backend> with_hooks(std::unique_ptr<Backend> backend, Hooks hooks) {
+  return std::make_unique<HookedBackend>(std::move(backend), std::move(hooks));
 }
 
 std::unique_ptr<WeightStore> with_edit(std::unique_ptr<WeightStore> store, WeightEdit edit) {

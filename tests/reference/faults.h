@@ -12,9 +12,22 @@
 
 namespace baleen::test {
 
-// Stands in for Stream::route, and may use the stream's own.
-using RouteHook = std::function<void(Stream& stream, const RouteArgs& args)>;
-std::unique_ptr<Backend> with_route_hook(std::unique_ptr<Backend> backend, RouteHook hook);
+// Stands in for one of Stream's operations, and may use the stream's own.
+template <class Args>
+using Hook = std::function<void(Stream& stream, const Args& args)>;
+using RouteHook = Hook<RouteArgs>;
+
+struct Hooks {
+  RouteHook route;
+  Hook<HeadsArgs> prepare_heads;
+  Hook<PoolArgs> pool;
+  Hook<SelectArgs> select_keys;
+  Hook<CompressedAttentionArgs> compressed_attention;
+  Hook<GroupedAttentionArgs> grouped_attention;
+  Hook<MixArgs> mix;
+  Hook<SampleArgs> sample;
+};
+std::unique_ptr<Backend> with_hooks(std::unique_ptr<Backend> backend, Hooks hooks);
 
 // A weight in F32, before its scales are applied.
 struct OpenWeight {

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from drafts import Drafter
 from quantized import apply_gating, widen_checkpoint
 
 HERE = Path(__file__).parent
@@ -23,7 +24,10 @@ FORMAT = 1
 SEED = 1
 SHARDS = 3
 PROMPT_TOKENS = 160  # more than one tile of any attention kernel
+LONGER_PROMPTS = {"v4": 500}  # so that generated tokens end a run of 128
 GENERATED_TOKENS = 32
+DRAFTING_STEPS = 6
+DRAFTING_MODELS = ("v3", "v32", "v4")
 ALTERNATIVES = 3
 
 REAL_MODELS = {
@@ -67,7 +71,7 @@ def continue_greedily(model: torch.nn.Module, prompt: list[int]) -> list[int]:
     return tokens
 
 
-def describe(model: torch.nn.Module, prompt: list[int], origin: list[str]) -> str:
+def describe(model: torch.nn.Module, prompt: list[int], origin: list[str], drafter: Drafter | None = None) -> str:
     """The text of an expected file, which expected.cpp reads."""
     with torch.no_grad():
         tokens = continue_greedily(model, prompt)
@@ -83,6 +87,12 @@ def describe(model: torch.nn.Module, prompt: list[int], origin: list[str]) -> st
     for token, row in zip(tokens[1:], logprobs[:-1], strict=True):
         listed = [token, *row.topk(ALTERNATIVES).indices.tolist()]
         lines.append(" ".join(f"{each} {float(row[each]):.5f}" for each in listed))
+    if drafter is not None:
+        lines.append("# After so many tokens, the draft layer's likeliest three in a row.")
+        for count in range(len(prompt) + 1, len(prompt) + 1 + DRAFTING_STEPS):
+            with torch.no_grad():
+                drafts = drafter.draft(tokens[:count])
+            lines.append(f"drafts {count} " + " ".join(f"{token} {logprob:.5f}" for token, logprob in drafts))
     return "\n".join(lines) + "\n"
 
 
@@ -95,8 +105,10 @@ def describe_tiny(name: str, writer: Path) -> str:
         if gating is not None:
             apply_gating(model, gating)
         draw = random.Random(name)
-        prompt = [int(draw.random() * model.config.vocab_size) for _ in range(PROMPT_TOKENS)]
-        return describe(model, prompt, [f"model {name}", f"seed {SEED}"])
+        length = LONGER_PROMPTS.get(name, PROMPT_TOKENS)
+        prompt = [int(draw.random() * model.config.vocab_size) for _ in range(length)]
+        drafter = Drafter(Path(folder), model, load) if name in DRAFTING_MODELS else None
+        return describe(model, prompt, [f"model {name}", f"seed {SEED}"], drafter)
 
 
 def describe_real(model: str, revision: str) -> str:

@@ -62,16 +62,22 @@ def take_gating(config: dict[str, Any]) -> Gating | None:
 
 
 def widen_checkpoint(folder: Path) -> Gating | None:
-    """Rewrites a quantized checkpoint as a plain one of the same values. Returns any gating that it loses."""
+    """Rewrites a checkpoint as one plain file of the same text model. Returns any gating that it loses."""
     config = json.loads((folder / "config.json").read_text())
-    if config.pop("quantization_config", None) is None:
-        return None
+    config = config.get("text_config", config)
+    if config["model_type"] == "kimi_k2":
+        config["model_type"] = "deepseek_v3"
+    config.pop("quantization_config", None)
     config.pop("expert_dtype", None)
-    gating = take_gating(config)
+    gating = take_gating(config) if config["model_type"] == "deepseek_v3" else None
     tensors = {}
     for shard in sorted(folder.glob("*.safetensors")):
-        tensors.update({name: tensor.clone() for name, tensor in load_file(shard).items()})
+        for name, tensor in load_file(shard).items():
+            tensors[name.removeprefix("language_model.")] = tensor.clone()
         shard.unlink()
+    for stack in [name.removesuffix("_blocks") for name in tensors if name.endswith("_blocks")]:
+        blocks, scales = tensors.pop(f"{stack}_blocks"), tensors.pop(f"{stack}_scales")
+        tensors[stack] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32).contiguous()
     for name in [name for name in tensors if name.endswith((".weight_scale_inv", ".weight_scale", ".scale"))]:
         weight = take_weight(tensors, name)
         tensors[name.rpartition(".")[0] + ".weight"] = weight.contiguous()

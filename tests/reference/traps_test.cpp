@@ -1,58 +1,14 @@
-// Mistakes that implementations of these models make without an error. Each is planted here and must fail the
-// comparison with transformers, which shows that the tiny checkpoints are able to expose it. The controls use
-// the same means to plant nothing, and must pass.
+// The traps of rotation, routing, layout and quantization.
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "checkpoint/checkpoints.h"
-#include "checkpoint/stores.h"
-#include "reference/expected.h"
-#include "reference/faults.h"
-#include "support/backends.h"
+#include "reference/traps.h"
 
 namespace baleen::test {
 namespace {
-
-struct Trap {
-  std::string name;
-  std::string_view model;
-  std::function<void(ModelConfig&)> change_config;
-  WeightEdit edit_weight;
-  RouteHook route;
-};
-
-Errors errors_with(const Trap& trap) {
-  const Expected expected = read_expected(trap.model);
-  ModelConfig config = tiny_config(trap.model);
-  std::unique_ptr<WeightStore> weights = make_dummy_weights(config, expected.seed);
-  std::unique_ptr<Backend> backend = make_backend("reference");
-  if (trap.change_config) trap.change_config(config);
-  if (trap.edit_weight) {
-    weights = with_edit(std::move(weights), trap.edit_weight);
-    config.formats = stored_formats(*weights, config);
-  }
-  if (trap.route) backend = with_route_hook(std::move(backend), trap.route);
-  const auto engine = start_engine(*backend, config, *weights, comparison_options(config));
-  // Most traps show at once, and what fails on a prefix fails on the whole.
-  const Errors early = errors_as_prompt(*engine, expected, 32);
-  return early.largest() >= kLargestReferenceError
-             ? early
-             : errors_as_prompt(*engine, expected, expected.tokens.size());
-}
-
-// The rotation and softmax scale that the model would have with other settings.
-Trap rotary_trap(std::string name, std::string_view model, std::string_view overrides,
-                 bool frequencies_only = false) {
-  return {std::move(name), model, [=](ModelConfig& config) {
-            const ModelConfig other = tiny_config(model, overrides);
-            config.rotary.frequencies = other.rotary.frequencies;
-            if (frequencies_only) return;
-            config.rotary.magnitude = other.rotary.magnitude;
-            config.softmax_scale = other.softmax_scale;
-          }};
-}
 
 // Pairing channels the other way is the same as reordering the last 64 rows of each head of the queries and
 // keys.
@@ -160,18 +116,6 @@ void route_in_bf16(Stream& stream, const RouteArgs& args) {
   stream.route(args);
 }
 
-WeightEdit edit_of(std::string_view suffix, const WeightEdit& edit) {
-  return [=](OpenWeight& weight) {
-    if (weight.name.ends_with(suffix)) edit(weight);
-  };
-}
-
-WeightEdit multiply(std::string_view suffix, float factor) {
-  return edit_of(suffix, [=](OpenWeight& weight) {
-    for (float& value : weight.values) value *= factor;
-  });
-}
-
 std::vector<Trap> routing_traps() {
   using Rule = RoutingRule;
   constexpr std::string_view kBias = "e_score_correction_bias";
@@ -181,18 +125,18 @@ std::vector<Trap> routing_traps() {
       {"V3ScoresAGroupByItsBest", "v3",
        [](ModelConfig& c) { c.moe->rule.group_score = Rule::GroupScore::kBest; }},
       {"V3KeepsEveryGroup", "v3", [](ModelConfig& c) { c.moe->rule.kept_groups = c.moe->rule.groups; }},
-      {.name = "V3WeightsByTheBiasedScore", .model = "v3", .route = v3_router(-INFINITY, true)},
+      {.name = "V3WeightsByTheBiasedScore", .model = "v3", .hooks = {.route = v3_router(-INFINITY, true)}},
       {"V3DoesNotNormalize", "v3", [](ModelConfig& c) { c.moe->rule.normalize = false; }},
       {"V3LeavesOutTheRoutedScale", "v3", [](ModelConfig& c) { c.moe->rule.scale = 1; }},
       {.name = "V3ScalesTheSharedExpert",
        .model = "v3",
        .edit_weight = multiply("shared_experts.down_proj.weight", 2.5F)},
-      {.name = "DroppedGroupsMaskedWithZero", .model = "v3", .route = v3_router(0, false)},
+      {.name = "DroppedGroupsMaskedWithZero", .model = "v3", .hooks = {.route = v3_router(0, false)}},
       {"V2Normalizes", "v2_lite", [](ModelConfig& c) { c.moe->rule.normalize = true; }},
       {"V2ScoresAGroupByItsBestTwo", "v2",
        [](ModelConfig& c) { c.moe->rule.group_score = Rule::GroupScore::kSumOfBestTwo; }},
       {"V2KeepsEveryGroup", "v2", [](ModelConfig& c) { c.moe->rule.kept_groups = c.moe->rule.groups; }},
-      {.name = "RouterLogitsInBf16", .model = "v3", .route = route_in_bf16},
+      {.name = "RouterLogitsInBf16", .model = "v3", .hooks = {.route = route_in_bf16}},
       {.name = "RouterBiasInBf16",
        .model = "v3",
        .edit_weight = edit_of(kBias, [](OpenWeight& w) { round_to_bf16(w.values); })},
@@ -289,7 +233,7 @@ std::vector<Trap> controls() {
   const auto no_edit = [](OpenWeight&) {};
   return {
       rotary_trap("SameRotation", "v2", "{}"),
-      {.name = "RightRouter", .model = "v3", .route = v3_router(-INFINITY, false)},
+      {.name = "RightRouter", .model = "v3", .hooks = {.route = v3_router(-INFINITY, false)}},
       {.name = "RightBlocks", .model = "v3_fp8", .edit_weight = scale_in_blocks(false, false)},
       {.name = "NoEdit", .model = "v3_fp8", .edit_weight = no_edit},
       // In F32 they meet unquantized activations, so this is what shows that int8 weights are read exactly.
@@ -299,25 +243,12 @@ std::vector<Trap> controls() {
   };
 }
 
-std::string name_of_case(const testing::TestParamInfo<Trap>& test) { return test.param.name; }
-void PrintTo(const Trap& trap, std::ostream* out) { *out << trap.name; }
+INSTANTIATE_TEST_SUITE_P(Rotary, PlantedTrap, testing::ValuesIn(rotary_traps()), name_of_trap);
+INSTANTIATE_TEST_SUITE_P(Routing, PlantedTrap, testing::ValuesIn(routing_traps()), name_of_trap);
+INSTANTIATE_TEST_SUITE_P(Layout, PlantedTrap, testing::ValuesIn(layout_traps()), name_of_trap);
+INSTANTIATE_TEST_SUITE_P(Quantization, PlantedTrap, testing::ValuesIn(quantization_traps()), name_of_trap);
 
-class PlantedTrap : public testing::TestWithParam<Trap> {};
-TEST_P(PlantedTrap, FailsTheComparison) {
-  const Errors errors = errors_with(GetParam());
-  fmt::print("{}: median error {:.2g}, largest {:.2g}\n", GetParam().name, errors.median(), errors.largest());
-  EXPECT_GE(errors.largest(), kLargestReferenceError);
-}
-INSTANTIATE_TEST_SUITE_P(Rotary, PlantedTrap, testing::ValuesIn(rotary_traps()), name_of_case);
-INSTANTIATE_TEST_SUITE_P(Routing, PlantedTrap, testing::ValuesIn(routing_traps()), name_of_case);
-INSTANTIATE_TEST_SUITE_P(Layout, PlantedTrap, testing::ValuesIn(layout_traps()), name_of_case);
-INSTANTIATE_TEST_SUITE_P(Quantization, PlantedTrap, testing::ValuesIn(quantization_traps()), name_of_case);
-
-class TrapControl : public testing::TestWithParam<Trap> {};
-TEST_P(TrapControl, PassesTheComparison) {
-  EXPECT_LT(errors_with(GetParam()).largest(), kLargestReferenceError);
-}
-INSTANTIATE_TEST_SUITE_P(, TrapControl, testing::ValuesIn(controls()), name_of_case);
+INSTANTIATE_TEST_SUITE_P(, TrapControl, testing::ValuesIn(controls()), name_of_trap);
 
 }  // namespace
 }  // namespace baleen::test
