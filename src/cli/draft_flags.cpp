@@ -64,7 +64,10 @@ void resolve_drafts(Settings& settings) {
       misuse("{} asks for {} drafts and {} for {}; give one", first.name, expected, flag.name, count);
     if (!flags.method) note_no_effect(flag, settings, "there is no --speculative-algorithm");
   }
-  if (flags.method) settings.model.drafts = flags.counts.empty() ? 1 : flags.counts.front().second;
+  if (!flags.method) return;
+  if (std::string_view(settings.model.command).starts_with("bench"))
+    flags.method->refuse("benchmarks time steps without drafts");
+  settings.model.drafts = flags.counts.empty() ? 1 : flags.counts.front().second;
 }
 
 }  // namespace baleen

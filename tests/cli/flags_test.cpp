@@ -110,11 +110,27 @@ TEST(Flags, WhatWouldChangeAResultIsRefusedByName) {
        {"--pipeline-parallel-size 2", "--attn-cp-size 2", "--data-parallel-rank 1", "--headless",
         "--kv-cache-dtype fp8_e5m2", "--dtype float16", "--quantization awq", "--load-format gguf",
         "--tokenizer-mode mistral", "--reasoning-parser granite", "--tool-call-parser hermes",
-        "--speculative-algorithm NEXTN", R"(--speculative-config {"method":"mtp"})",
-        "--additional-config.other 1", "--ep-dispatch-algorithm fake"}) {
+        "--speculative-algorithm EAGLE3", "--speculative-eagle-topk 2", "--additional-config.other 1",
+        "--ep-dispatch-algorithm fake"}) {
     EXPECT_THAT([&] { serve(line); }, FailsWith<UsageError>(line + std::string(" is not supported: ")));
   }
   EXPECT_THAT([] { serve("-pp 2 --port x"); }, testing::AllOf(FailsWith("-pp 2"), FailsWith("--port")));
+}
+
+TEST(Flags, AskForDraftsInEitherSpelling) {
+  EXPECT_EQ(serve("").model.drafts, 0);
+  EXPECT_EQ(serve(R"(--speculative-config {"method":"deepseek_mtp"})").model.drafts, 1);
+  EXPECT_EQ(serve(R"(--speculative-config {"method":"mtp","num_speculative_tokens":3})").model.drafts, 3);
+  EXPECT_EQ(serve("--speculative-algo EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1 "
+                  "--speculative-num-draft-tokens 3")
+                .model.drafts,
+            2);
+  EXPECT_THAT([] { serve("--speculative-algo NEXTN --speculative-num-steps 4"); },
+              FailsWith("--speculative-num-steps"));
+  EXPECT_THAT(
+      [] { serve("--speculative-algo NEXTN --speculative-num-steps 2 --speculative-num-draft-tokens 2"); },
+      FailsWith("give one"));
+  EXPECT_THAT([] { serve(R"(--speculative-config {"method":"dspark"})"); }, FailsWith("own MTP layer"));
 }
 
 TEST(Flags, ChooseAPartInHandOffsInEitherSpelling) {

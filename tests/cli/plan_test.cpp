@@ -43,7 +43,7 @@ TEST(PlanCommand, FitsV4ProFromAVllmLine) {
   const std::string line = model("deepseek-v4-pro") + kV4ProLine + "--gpu-memory 192GiB";
   const Json report = plan(line);
   EXPECT_EQ(report["fits"], true);
-  EXPECT_EQ(report["servable"], false);
+  EXPECT_EQ(report["servable"], true);
   EXPECT_LE(report["weights_bytes"], 103.54 * kGiB);
   EXPECT_LE(report["total_bytes"], 0.9 * 192 * kGiB);
   EXPECT_GE(report["kv_cache_tokens"], 1 << 20);
@@ -52,7 +52,7 @@ TEST(PlanCommand, FitsV4ProFromAVllmLine) {
   for (const std::string name :
        {"Weights", "  routed experts", "KV cache", "Workspace", "Exchange buffers", "Graphs", "Driver and"})
     EXPECT_THAT(table, testing::ContainsRegex("\n" + name + "[a-z ]* [0-9.]+ [MG]iB  [^ \n]+\n"));
-  EXPECT_THAT(table, AllOf(HasSubstr("a context of 1048576 tokens"), HasSubstr("cannot be served yet")));
+  EXPECT_THAT(table, HasSubstr("a context of 1048576 tokens"));
 }
 
 TEST(PlanCommand, FitsV3FromAnSglangLine) {
@@ -139,9 +139,16 @@ TEST(PlanCommand, NamesWhatItCannotPlan) {
   expect_failure("plan " + model("deepseek-v3") + "--gpu-memory 80GiB -tp 3", 1, "tp=3 does not divide");
 }
 
-TEST(Serve, RefusesWhatCanOnlyBePlanned) {
-  expect_failure("serve " + model("deepseek-v4-pro") + "--load-format dummy --device cpu --port 0", 1,
-                 "deepseek_v4 models cannot be served yet");
+TEST(PlanCommand, CountsTheDraftLayerOnlyWhenAskedAndRefusesDsparkByName) {
+  const std::string line = model("deepseek-v4-pro") + "-tp 8 --gpu-memory 192GiB ";
+  const std::string drafts = "--speculative-config.method mtp ";
+  const std::string dspark = "--hf-overrides.dspark_block_size 5 ";
+  const Json plain = plan(line)["weights_bytes"];
+  EXPECT_GT(plan(line + drafts)["weights_bytes"], plain.get<size_t>() + kGiB);
+  EXPECT_EQ(plan(line + dspark)["weights_bytes"], plain);
+  expect_failure("plan " + line + dspark + drafts, 1, "DSpark");
+  expect_failure("plan " + model("deepseek-v2-lite") + "--gpu-memory 80GiB " + drafts, 1, "MTP");
+  expect_failure("bench model " + model("deepseek-v3") + drafts, 2, "without drafts");
 }
 
 TEST(Serve, RefusesWhatDoesNotFitWithWhatWould) {

@@ -78,12 +78,11 @@ class Arrays {
     return reinterpret_cast<T*>(to);
   }
 
-  Matrix random_rows(int cols, uint64_t seed) {
-    constexpr int kDistinctRows = 128;
+  Matrix random_rows(int cols, uint64_t seed, int distinct_rows = 128) {
     std::vector<uint16_t> values;
-    for (const float value : random_matrix(kDistinctRows, cols, seed).values)
+    for (const float value : random_matrix(distinct_rows, cols, seed).values)
       values.push_back(to_bf16(value));
-    return {copy(values, kMostRows / kDistinctRows), DType::kBf16, kMostRows, cols, cols};
+    return {copy(values, kMostRows / distinct_rows), DType::kBf16, kMostRows, cols, cols};
   }
 
  private:
@@ -95,10 +94,10 @@ class Arrays {
 template <class Shape>
 class Rig {
  public:
-  Rig(Backend& backend, const Shape& shape, int page_size)
+  Rig(Backend& backend, const Shape& shape, int page_size, int pool_tokens = kPoolTokens)
       : backend_(backend), stream_(backend.make_stream()), arrays_(backend, *stream_), shape_(shape) {
     // With room for the longest requests' last pages.
-    cache_ = {.page_size = page_size, .page_count = kPoolTokens / page_size + 256};
+    cache_ = {.page_size = page_size, .page_count = pool_tokens / page_size + 256};
     cache_.data =
         arrays_.take(cache_token_bytes(DType::kBf16, shape.cache_width()) * page_size * cache_.page_count);
     std::vector<PageId> pages;
@@ -117,9 +116,24 @@ class Rig {
     }
   }
 
+  // V3.2's, which then runs before each layer.
+  void add_indexer(int most_keys) {
+    constexpr int kSize = IndexerShape::kHeadSize;
+    const IndexerShape shape = {64, 2048, most_keys};
+    select_ = {
+        .shape = shape,
+        .queries = arrays_.random_rows(shape.heads * kSize, 6),
+        .weights = {arrays_.copy(random_matrix(kMostRows, shape.heads, 7).values), DType::kF32, kMostRows,
+                    shape.heads, shape.heads},
+        .cache = {arrays_.take(cache_token_bytes(DType::kBf16, kSize) * cache_.page_size * cache_.page_count),
+                  cache_.page_size, cache_.page_count},
+        .chosen = reinterpret_cast<int32_t*>(arrays_.take(sizeof(int32_t) * kMostRows * shape.kept))};
+    index_keys_ = arrays_.random_rows(kSize, 8, kMostRows);
+  }
+
   // Writes every page, as prompts of one page each.
   void fill_cache(DType dtype) {
-    cache_.fp8 = dtype == DType::kFp8;
+    cache_.fp8 = select_.cache.fp8 = dtype == DType::kFp8;
     const Case prompts = {.requests = kMostRows / cache_.page_size, .rows = cache_.page_size};
     Arrays arrays(backend_, *stream_);
     const Scratch scratch = scratch_for(prompts, arrays);
@@ -159,8 +173,10 @@ class Rig {
   int pages_of(const Case& c) const { return ceil_div(c.length(), cache_.page_size); }
 
   Scratch scratch_for(const Case& c, Arrays& arrays) const {
-    const size_t bytes = backend_.attention_scratch_bytes(
-        shape_, {c.requests * c.rows, c.generated ? c.requests : 0, c.generated ? 0 : c.requests});
+    const StepLimits limits = {c.requests * c.rows, c.generated ? c.requests : 0,
+                               c.generated ? 0 : c.requests, index_keys_.present()};
+    const size_t bytes = std::max(backend_.attention_scratch_bytes(shape_, limits),
+                                  backend_.attention_scratch_bytes(select_.shape, limits));
     return {arrays.take(bytes), bytes};
   }
 
@@ -186,6 +202,26 @@ class Rig {
     };
   }
 
+  KeyChoice choose(const RowLayout& layout, int rows, Scratch scratch) {
+    if (!index_keys_.present()) return {};
+    SelectArgs args = select_;
+    args.queries.rows = args.weights.rows = rows;
+    args.layout = layout;
+    args.scratch = scratch;
+    for (const auto& [heads, cache] :
+         {std::pair{index_keys_.slice_rows(0, rows), args.cache}, {args.queries, {}}}) {
+      stream_->prepare_heads({.rows = heads,
+                              .size = IndexerShape::kHeadSize,
+                              .rotary = {ones_},
+                              .rotation = HeadsArgs::Rotation::kFirstHalves,
+                              .rounding = HeadsArgs::Rounding::kHadamardFp8,
+                              .layout = layout,
+                              .cache = cache});
+    }
+    stream_->select_keys(args);
+    return {.kept = args.shape.kept, .chosen = args.chosen};
+  }
+
   void attend(const RowLayout& layout, int rows, [[maybe_unused]] int layer, Scratch scratch) {
     const Matrix entries = entries_.slice_rows(0, rows);
     if constexpr (kLatent) {
@@ -198,7 +234,8 @@ class Rig {
                                  .layout = layout,
                                  .cache = cache_,
                                  .out = out_.slice_rows(0, rows),
-                                 .scratch = scratch});
+                                 .scratch = scratch,
+                                 .keys = choose(layout, rows, scratch)});
     } else {
       const int half = entries.cols / 2;
       stream_->grouped_attention({.shape = shape_,
@@ -224,6 +261,8 @@ class Rig {
   Matrix queries_;
   Matrix entries_;
   Matrix out_;
+  SelectArgs select_;
+  Matrix index_keys_;  // absent without an indexer
   std::array<std::unique_ptr<PackedLatent>, kLayers> weights_;
 };
 
@@ -247,6 +286,24 @@ void report(Backend& backend, const Ceilings& ceilings, int page_size, const cha
   for (size_t i = 0; i < kCases.size(); ++i) fmt::print("{:32}{}\n", kCases[i].name(), lines[i]);
 }
 
+void report_sparse(Backend& backend, int page_size) {
+  constexpr Case kLong = decode(32, 128'000);
+  fmt::print("\n{:32}{:>10}{:>10}{:>10}\n", kLong.name(), "dense", "sparse", "ratio");
+  for (const int heads : {16, 128}) {
+    for (const DType dtype : {DType::kBf16, DType::kFp8}) {
+      std::array<double, 2> seconds = {};
+      for (const int sparse : {0, 1}) {
+        Rig rig(backend, LatentShape{heads, DType::kFp8}, page_size, kLong.requests * kLong.length());
+        if (sparse == 1) rig.add_indexer(kLong.length());
+        rig.fill_cache(dtype);
+        seconds[sparse] = rig.seconds(kLong);
+      }
+      fmt::print("{:32}{:10.0f}{:10.0f}{:10.2f}\n", fmt::format("{} heads, {} cache", heads, name_of(dtype)),
+                 seconds[0] * 1e6, seconds[1] * 1e6, seconds[1] / seconds[0]);
+    }
+  }
+}
+
 void run(int page_size) {
   require(page_size >= 1 && page_size <= 256, "the page size must be a number from 1 to 256");
   const std::unique_ptr<Backend> backend = make_cuda_backend();
@@ -257,6 +314,7 @@ void run(int page_size) {
   report(*backend, ceilings, page_size, "Latent, 128 heads", LatentShape{128, DType::kFp8});
   report(*backend, ceilings, page_size, "Grouped, 32 on 8 of size 128", GroupedShape{32, 8, 128});
   report(*backend, ceilings, page_size, "Grouped, 16 on 8 of size 64", GroupedShape{16, 8, 64});
+  report_sparse(*backend, page_size);
 }
 
 }  // namespace

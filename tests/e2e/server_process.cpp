@@ -62,6 +62,7 @@ ServerProcess::ServerProcess(const Launch& launch, NoWait) {
   const std::filesystem::path model = folder_.path() / "model";
   write_file(model / "config.json", launch.config_json());
   TinyTokenizer::write(model);
+  for (const auto& [path, contents] : launch.files) write_file(model / path, contents);
 
   std::vector<std::string> words = {launch.program,
                                     "serve",

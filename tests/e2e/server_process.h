@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,7 +20,8 @@ struct Launch {
   std::string device = "cpu";
   std::vector<std::string> environment;  // NAME=value, besides the test's own
   std::string program = BALEEN_BINARY;
-  bool routes = false;  // it is a router, and of the above only the flags count
+  bool routes = false;                       // it is a router, and of the above only the flags count
+  std::map<std::string, std::string> files;  // for the model's folder, by path
 
   std::string config_json() const;
 };

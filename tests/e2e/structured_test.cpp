@@ -66,6 +66,43 @@ TEST_P(Structured, NoLayoutPreemptionOrHandOffChangesABit) {
   EXPECT_EQ(difference(expected, voyages(fleet.route(), 16)), "");
 }
 
+TEST_P(Structured, DraftsChangeNoBitAndAreCounted) {
+  const Json expected = voyages(Cluster(1, usual()).front(), 16);
+  Cluster drafting(1, usual({R"(--speculative-config={"method": "mtp", "num_speculative_tokens": 3})"}));
+  const ServerProcess& server = drafting.front();
+  EXPECT_EQ(difference(expected, voyages(server, 16)), "");
+  const double drafted = server.metric("vllm:spec_decode_num_draft_tokens_total");
+  EXPECT_EQ(drafted, 3 * server.metric("vllm:spec_decode_num_drafts_total"));
+  EXPECT_THAT(server.metric("vllm:spec_decode_num_accepted_tokens_total"),
+              testing::AllOf(testing::Gt(0), testing::Lt(drafted)));
+}
+
+TEST(V4LaunchLine, StartsAndAnswersWithAToolCall) {
+  Cluster cluster(
+      1,
+      {.flags = {"-tp=8", "--kv-cache-dtype=fp8", "--block-size=256", "--gpu-memory-utilization=0.9",
+                 "--max-num-seqs=512", "--max-num-batched-tokens=16384", "--distributed-executor-backend=mp",
+                 R"(--compilation-config={"mode": 3, "cudagraph_mode": "FULL_DECODE_ONLY"})",
+                 "--no-enable-prefix-caching", "--tokenizer-mode=deepseek_v4",
+                 "--tool-call-parser=deepseek_v4", "--enable-auto-tool-choice",
+                 "--reasoning-parser=deepseek_v4"},
+       .model = "v4",
+       .config_changes = R"({"num_attention_heads": 8, "o_groups": 8, "moe_intermediate_size": 256,
+                                            "num_hidden_layers": 2, "compress_ratios": [128, 4], "index_n_heads": 2})",
+       .files = {{"encoding/encoding_dsv4.py",
+                  "dsml_token = '｜DSML｜'\nresponse_format_template = '{schema}'\n"
+                  "TOOLS_TEMPLATE = '{tool_schemas}'\nREASONING_EFFORT_MAX = ''"}}});
+  const Json body = R"({"messages": [{"role": "user", "content": "Go"}], "seed": 1, "max_tokens": 600,
+      "tool_choice": "required", "parallel_tool_calls": false, "tools": [{"type": "function", "function": {"name": "dive",
+      "parameters": {"type": "object", "properties": {"deep": {"type": "boolean"}}, "required": ["deep"],
+                     "additionalProperties": false}}}]})"_json;
+  const Json choice = choices_of(cluster.front().post("/v1/chat/completions", body.dump()))[0];
+  ASSERT_EQ(choice["finish_reason"], "tool_calls") << choice;
+  const Json& call = choice["message"]["tool_calls"][0]["function"];
+  EXPECT_EQ(call["name"], "dive");
+  EXPECT_TRUE(Json::parse(call["arguments"].get<std::string>()).at("deep").is_boolean());
+}
+
 TEST_P(Structured, ANamedToolIsCalledAndItsStreamResumesWithinTheCall) {
   Cluster cluster(1, usual());
   const Json tool = {{"type", "function"}, {"function", {{"name", "sail"}, {"parameters", schema_}}}};

@@ -35,6 +35,12 @@ std::vector<Request> make_requests(int count, int vocabulary) {
   return requests;
 }
 
+void make_guessable(std::span<Request> requests) {
+  for (size_t i = 0; i < requests.size(); ++i) {
+    if (i % 6 >= 3) requests[i].sampling.temperature = 8;
+  }
+}
+
 std::string first_difference(std::span<const Update> results, std::span<const Update> expected) {
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].prompt_scores != expected[i].prompt_scores)

@@ -69,7 +69,26 @@ HostMatrix through_fp8(HostMatrix entry) {
   return entry;
 }
 
-// One attention layer of either kind, with its cache.
+// Rows that see too few keys to choose among get lists that are far out of bounds.
+KeyChoice choose_keys(Workbench& bench, const std::vector<Token>& tokens, int kept, int ratio = 1) {
+  if (kept == 0) return {};
+  std::vector<int32_t> chosen;
+  for (const auto& [request, position] : tokens) {
+    const int visible = (position + 1) / ratio;
+    std::vector<int> own =
+        visible > kept ? Random(position).permutation(visible) : std::vector(kept, 1 << 28);
+    own.resize(kept);
+    std::ranges::sort(own);
+    chosen.insert(chosen.end(), own.begin(), own.end());
+  }
+  return {.kept = kept, .chosen = bench.array(chosen)};
+}
+
+const float* random_sinks(Workbench& bench, int heads) {
+  return bench.array(random_matrix(1, heads, 8, 3.0F).values);
+}
+
+// One attention layer of any kind, with its caches.
 class Layer {
  public:
   Layer(Backend& backend, const AttentionShape& shape, const AttentionScript& script,
@@ -79,8 +98,16 @@ class Layer {
     const size_t token_bytes = cache_token_bytes(script.fp8 ? DType::kFp8 : memory_.activation(), width);
     cache_ = {memory_.scratch(token_bytes * script.page_size * script.page_count).data(), script.page_size,
               script.page_count, script.fp8};
-    if (const auto* latent = std::get_if<LatentShape>(&shape)) {
-      weights_ = backend.pack_latent(*latent, random_weight(latent->up_projection(), 1));
+    const LatentShape* latent = std::get_if<LatentShape>(&shape);
+    if (const auto* sparse = std::get_if<SparseShape>(&shape)) {
+      latent = sparse;
+      limits_.chosen_keys = true;
+    }
+    if (latent != nullptr) weights_ = backend.pack_latent(*latent, random_weight(latent->up_projection(), 1));
+    if (const auto* pooled = std::get_if<PooledShape>(&shape); pooled != nullptr && pooled->ratio > 0) {
+      pooled_ = cache_;
+      pooled_.tokens_per_entry = pooled->ratio;
+      pooled_.data = memory_.scratch(token_bytes * pooled_.page_entries() * script.page_count).data();
     }
     memory_.finish();
   }
@@ -119,7 +146,7 @@ class Layer {
   static float softmax_scale(int channels) { return 1.8F / std::sqrt(static_cast<float>(channels)); }
 
   Matrix enqueue(Workbench& bench, const LatentShape& shape, const std::vector<Token>& tokens,
-                 const RowLayout& layout) {
+                 const RowLayout& layout, int kept = 0) {
     constexpr int kQuery = LatentShape::kUnrotated + LatentShape::kRotary;
     std::vector<float> norm_weight(LatentShape::kLatent);
     Random random(2);
@@ -148,13 +175,14 @@ class Layer {
         .layout = layout,
         .cache = cache_,
         .out = bench.output(static_cast<int>(tokens.size()), shape.heads * LatentShape::kValue, dtype),
-        .scratch = bench.scratch(backend_.attention_scratch_bytes(shape, limits_))};
+        .scratch = bench.scratch(backend_.attention_scratch_bytes(shape, limits_)),
+        .keys = choose_keys(bench, tokens, kept)};
     bench.stream().latent_attention(args);
     return args.out;
   }
 
   Matrix enqueue(Workbench& bench, const GroupedShape& shape, const std::vector<Token>& tokens,
-                 const RowLayout& layout) {
+                 const RowLayout& layout, int window = 0, const float* sinks = nullptr) {
     const int query_width = shape.heads * shape.head_size;
     const int key_width = shape.kv_heads * shape.head_size;
     const HostMatrix both =
@@ -171,8 +199,48 @@ class Layer {
         .layout = layout,
         .cache = cache_,
         .out = bench.output(static_cast<int>(tokens.size()), query_width, dtype),
-        .scratch = bench.scratch(backend_.attention_scratch_bytes(shape, limits_))};
+        .scratch = bench.scratch(backend_.attention_scratch_bytes(shape, limits_)),
+        .window = window,
+        .sinks = sinks};
     bench.stream().grouped_attention(args);
+    return args.out;
+  }
+
+  Matrix enqueue(Workbench& bench, const SparseShape& shape, const std::vector<Token>& tokens,
+                 const RowLayout& layout) {
+    return enqueue(bench, shape, tokens, layout, shape.kept);
+  }
+
+  Matrix enqueue(Workbench& bench, const WindowedShape& shape, const std::vector<Token>& tokens,
+                 const RowLayout& layout) {
+    return enqueue(bench, shape, tokens, layout, shape.window, random_sinks(bench, shape.heads));
+  }
+
+  Matrix enqueue(Workbench& bench, const PooledShape& shape, const std::vector<Token>& tokens,
+                 const RowLayout& layout) {
+    constexpr int kSize = CompressedShape::kHeadSize;
+    const DType dtype = bench.activation();
+    const Rotary turns = {rotary(bench, HeadsArgs::kRotary / 2).frequencies};
+    const Matrix entries =
+        bench.input(entries_ ? entries_of(tokens, kSize) : inputs_of(tokens, kSize, 9), dtype);
+    for (const PagedCache& cache : {cache_, pooled_}) {
+      if (cache.data != nullptr)
+        bench.stream().prepare_heads(
+            {.rows = entries, .size = kSize, .rotary = turns, .layout = layout, .cache = cache});
+    }
+    const CompressedAttentionArgs args{
+        .shape = {shape.heads},
+        .queries = bench.input(inputs_of(tokens, shape.heads * kSize, 10, 3.0F), dtype,
+                               Workbench::Access::kWritable),
+        .norm_eps = 0.5F,
+        .rotary = turns,
+        .softmax_scale = softmax_scale(kSize),
+        .sinks = random_sinks(bench, shape.heads),
+        .recent = {layout, cache_, {.window = shape.window}},
+        .pooled = {layout, pooled_, choose_keys(bench, tokens, shape.kept, shape.ratio)},
+        .out = bench.output(entries.rows, shape.heads * kSize, dtype),
+        .scratch = bench.scratch(backend_.attention_scratch_bytes(shape, limits_))};
+    bench.stream().compressed_attention(args);
     return args.out;
   }
 
@@ -182,6 +250,7 @@ class Layer {
   std::optional<Entries> entries_;
   Workbench memory_;
   PagedCache cache_;
+  PagedCache pooled_;
   std::unique_ptr<PackedLatent> weights_;
 };
 
@@ -191,6 +260,12 @@ std::string describe(const AttentionShape& shape) {
   if (const auto* latent = std::get_if<LatentShape>(&shape)) {
     return fmt::format("{} heads, {}", latent->heads, name_of(latent->dtype));
   }
+  if (const auto* sparse = std::get_if<SparseShape>(&shape))
+    return fmt::format("{} heads, {} keys", sparse->heads, sparse->kept);
+  if (const auto* windowed = std::get_if<WindowedShape>(&shape))
+    return fmt::format("{} heads, window {}", windowed->heads, windowed->window);
+  if (const auto* pooled = std::get_if<PooledShape>(&shape))
+    return fmt::format("{} heads, ratio {}, {} keys", pooled->heads, pooled->ratio, pooled->kept);
   const auto& grouped = std::get<GroupedShape>(shape);
   return fmt::format("{} heads on {} of size {}", grouped.heads, grouped.kv_heads, grouped.head_size);
 }

@@ -14,7 +14,24 @@
 
 namespace baleen::test {
 
-using AttentionShape = std::variant<LatentShape, GroupedShape>;
+// Each row has keys chosen at random.
+struct SparseShape : LatentShape {
+  int kept = 0;
+};
+// With sinks, and a window unless that is zero.
+struct WindowedShape : GroupedShape {
+  int window = 0;
+};
+// A token's entry also stands for the run that it ends.
+struct PooledShape : CompressedShape {
+  int window = 0;
+  int ratio = 0;  // or zero, for the window alone
+  int kept = 0;
+
+  static int cache_width() { return kHeadSize; }
+};
+
+using AttentionShape = std::variant<LatentShape, GroupedShape, SparseShape, WindowedShape, PooledShape>;
 
 std::string describe(const AttentionShape& shape);
 

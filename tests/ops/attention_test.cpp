@@ -233,6 +233,49 @@ TEST_P(GroupedAttention, EveryGrouping) {
   }
 }
 
+using PartialAttention = Attention;
+
+TEST_P(PartialAttention, ChosenLatents) {
+  check_prompts(SparseShape{{1}, 70});
+  check_generated(SparseShape{{2}, 64});
+  check_shared_prefix(SparseShape{{2}, 20});
+  check_mixed(SparseShape{{64}, 2}, 3);
+}
+
+TEST_P(PartialAttention, WindowsAndSinks) {
+  for (const int window : {0, 1, 100, 128}) {
+    check_prompts(WindowedShape{{4, 2, 64}, window});
+    check_generated(WindowedShape{{3, 1, 128}, window});
+  }
+}
+
+TEST_P(PartialAttention, PooledEntries) {
+  for (const PooledShape& shape : {PooledShape{{2}, 128}, {{1}, 100, 4, 20}, {{3}, 16, 128}}) {
+    check_prompts(shape);
+    check_generated(shape);
+  }
+  for (const int heads : {20, 64, 128}) check_mixed(PooledShape{{heads}, 5, 4, 2}, 13);
+}
+
+TEST_P(PartialAttention, LongContext) {
+  check_long_context(SparseShape{{1}, 300});
+  check_long_context(PooledShape{{2}, 128, 4, 300});
+  check_long_context(PooledShape{{33}, 128, 16});
+}
+
+TEST_P(PartialAttention, SameBitsHoweverCutPagedAndBatched) {
+  for (const AttentionShape& shape :
+       {AttentionShape(SparseShape{{2}, 70}), AttentionShape(WindowedShape{{4, 2, 64}, 100}),
+        AttentionShape(PooledShape{{2}, 100, 4, 70})}) {
+    check_prefix_hits(shape);
+    for (const bool fp8 : {false, true}) {
+      check_invariance(shape, fp8);
+      check_large_batch(shape, fp8);
+    }
+  }
+}
+
+BALEEN_ON_TUNED_KERNELS(PartialAttention);
 BALEEN_ON_TUNED_KERNELS(LatentAttention);
 BALEEN_ON_TUNED_KERNELS(GroupedAttention);
 

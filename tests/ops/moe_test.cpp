@@ -197,6 +197,10 @@ TEST_P(Experts, Fp8WithQuantizedInput) { check(DType::kFp8, true); }
 TEST_P(Experts, Int8) { check(DType::kInt8, false); }
 TEST_P(Experts, Int4) { check(DType::kInt4, false); }
 TEST_P(Experts, Mxfp4) { check(DType::kMxfp4, false); }
+TEST_P(Experts, Mxfp4WithBiases) {
+  check({DType::kMxfp4, 8, 160, 160, true}, kManyRows, 2, false, true, kGptOss);
+  check({DType::kMxfp4, 32, 96, 32, true}, 70, 4, false, false, kGptOss);
+}
 TEST_P(Experts, EveryGating) {
   for (const Gating& gating : {kClamped, kGptOss, kSitu})
     check({DType::kMxfp4, 4, 96, 64}, 140, 2, false, true, gating);
@@ -266,9 +270,11 @@ constexpr RoutingRule kUngrouped{384, 8, Score::kSigmoid, 1, 1, GroupScore::kSum
 constexpr RoutingRule kLargest{kMaxExperts,      kMaxPicks, Score::kSigmoid,
                                kMaxExpertGroups, 5,         GroupScore::kSumOfBestTwo};
 constexpr RoutingRule kAllOfTheKept{12, 6, Score::kSigmoid, 4, 2, GroupScore::kSumOfBestTwo, true};
+constexpr RoutingRule kV4{
+    .experts = 384, .picks = 6, .score = Score::kRootSoftplus, .normalize = true, .scale = 2.5F};
 constexpr RoutingRule kOneOfThree{.experts = 3, .picks = 1};
-constexpr RoutingRule kRules[] = {kV2Lite,    kV2,      kGranite,      kV3,
-                                  kUngrouped, kLargest, kAllOfTheKept, kOneOfThree};
+constexpr RoutingRule kRules[] = {kV2Lite,  kV2,           kGranite,    kV3, kUngrouped,
+                                  kLargest, kAllOfTheKept, kOneOfThree, kV4};
 
 class Route : public RowTest {
  protected:
@@ -298,14 +304,14 @@ class Route : public RowTest {
     return side_by_side(picks, weights);
   }
 
-  // `bias_of` is asked only for sigmoid rules, since no published softmax router has a bias.
+  // `bias_of` is not asked for softmax rules, since no published softmax router has a bias.
   void check(const std::function<float(Random&)>& logit_of, const std::function<float(Random&)>& bias_of) {
     for (const RoutingRule& rule : kRules) {
       SCOPED_TRACE(fmt::format("{} of {} experts in {} groups", rule.picks, rule.experts, rule.groups));
       Random random(rule.experts);
       HostMatrix logits(rule.experts > 256 ? 40 : kManyRows, rule.experts);
       for (float& logit : logits.values) logit = logit_of(random);
-      std::vector<float> bias(bias_of && rule.score == Score::kSigmoid ? rule.experts : 0);
+      std::vector<float> bias(bias_of && rule.score != Score::kSoftmax ? rule.experts : 0);
       for (float& value : bias) value = bias_of(random);
       // Far less than one in an id. It allows for a sum of exponentials, each good to a few steps.
       check_rows(logits.rows, {.relative = 64 * kF32Rounding}, [&](Backend& device) -> Run {
@@ -326,6 +332,23 @@ TEST_P(Route, BiasChoosesButDoesNotWeigh) {
 // Masking the other groups with zero would then make them the best.
 TEST_P(Route, BiasedScoresMayAllBeNegative) {
   check(spread_logit, [](Random& random) { return random.uniform(-2.0F, -1.5F); });
+}
+
+TEST_P(Route, ATableGivesThePicksOfTokensThatOnlyTheDeviceMayKnow) {
+  Workbench bench(backend());
+  std::vector<ExpertId> table;
+  for (const int id : {5, 4, 3, 2, 1, 0, 383, 0, 12, 200, 11, 100}) table.push_back(ExpertId{id});
+  const RouteArgs args{.rule = kV4,
+                       .logits = bench.input(random_matrix(2, kV4.experts, 1), DType::kF32),
+                       .positions = bench.array(std::vector{0, 1}),
+                       .picks = bench.output_array<ExpertId>(table.size()),
+                       .weights = bench.output_array<float>(table.size()),
+                       .table = bench.array(table),
+                       .tokens = bench.array(std::vector<TokenId>{0, ~2}),
+                       .latest_tokens = bench.array(std::vector<TokenId>{0, 0, 1})};
+  bench.stream().route(args);
+  for (const ptrdiff_t first : {0, 6}) std::sort(table.begin() + first, table.begin() + first + kV4.picks);
+  EXPECT_EQ(bench.read(args.picks, table.size()), table);
 }
 
 TEST_P(Route, TiesGoToTheLowerIndex) {

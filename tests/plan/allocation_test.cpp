@@ -108,6 +108,11 @@ class Allocation : public BackendTest {
 
 TEST_P(Allocation, OfEachArchitecture) {
   for (const std::string_view name : kTinyModels) expect_as_planned(tiny_config(name), {});
+  for (const char* name : {"v3", "v32", "v4"}) {
+    ModelConfig drafting = tiny_config(name);
+    ask_for_drafts(drafting, 2);
+    expect_as_planned(drafting, {.fp8_cache = true, .layout = {.group_size = 2}});
+  }
   expect_as_planned(tiny_config("llama"), {.page_size = 7, .fp8_cache = true, .layout = {.group_size = 3}});
   expect_as_planned(tiny_config("granite"), {.layout = {.group_size = 4, .expert_slices = 2}});
 }

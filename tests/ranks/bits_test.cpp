@@ -29,6 +29,14 @@ class RankBits : public BackendTest {
     activations_ = activations;
     expect_bits_of(layout, make_requests(requests, model_.config.vocabulary));
   }
+  // What is expected is computed without them.
+  void expect_bits_with_drafts(std::string_view name, int drafts, const Layout& layout = {}, int count = 12) {
+    model_ = TinyModel(name);
+    std::vector<Request> requests = make_requests(count, model_.config.vocabulary);
+    make_guessable(requests);
+    expect_bits_of(layout, std::move(requests));
+    ask_for_drafts(model_.config, drafts);
+  }
   void expect_bits_of(const Layout& layout, std::vector<Request> requests) {
     requests_ = std::move(requests);
     EngineOptions plain = options(layout);
@@ -175,6 +183,44 @@ TEST_P(RankBits, OneRequestBesideSevenIdleGroups) {
   EXPECT_TRUE(check(cluster.engine()).contains({kLow, false, true}));
   const ServiceStats stats = cluster.engine().stats();
   EXPECT_EQ(stats.steps, stats.groups[0].steps);
+}
+
+TEST_P(RankBits, DraftsUnderOverlapAndGraphs) {
+  expect_bits_with_drafts("v3", 3);
+  check_every_mode({.groups = 2});
+  check({.groups = 2, .nodes = 2, .ffn_ranks = 2, .ffn_nodes = 1}, {});
+  expect_bits_with_drafts("v3", 2, {.group_size = 2});
+  check({.groups = 2, .group_size = 2, .nodes = 2}, {});
+}
+
+TEST_P(RankBits, DraftsBesideSevenIdleGroups) {
+  expect_bits_with_drafts("v3", 3, {}, 1);
+  Cluster cluster(GetParam(), model_, options({.groups = 8}));
+  check(cluster.engine());
+  EXPECT_GT(cluster.engine().stats().drafts.tokens, 0);
+}
+
+TEST_P(RankBits, V32WithAttentionApartFromExperts) {
+  expect_bits_of(TinyModel("v32"), {}, 12, ActivationMode::kFp8);
+  check_every_mode({.groups = 2, .nodes = 2, .ffn_ranks = 2, .ffn_nodes = 1});
+  expect_bits_with_drafts("v32", 1, {.group_size = 2});
+  check({.groups = 2, .group_size = 2}, {});
+}
+
+// Tokens must reach the layers that look their experts up, in every layout.
+TEST_P(RankBits, V4) {
+  expect_bits_of(TinyModel("v4"), {}, 12);
+  check_every_mode({.groups = 4, .nodes = 2});
+  expect_bits_with_drafts("v4", 3, {.group_size = 2});
+  check({.groups = 2, .group_size = 2}, {});
+  check({.group_size = 2, .nodes = 2, .ffn_ranks = 2, .ffn_nodes = 1}, {});
+}
+
+TEST_P(RankBits, GptOss) {
+  expect_bits_of(TinyModel("gpt_oss"), {}, 12);
+  check_every_mode({.groups = 2, .nodes = 2, .ffn_ranks = 2, .ffn_nodes = 1});
+  expect_bits_of(TinyModel("gpt_oss"), {.group_size = 2, .expert_slices = 2}, 12);
+  check({.groups = 2, .group_size = 2, .expert_slices = 2}, {});
 }
 
 TEST_P(RankBits, APromptShorterThanItsGroup) {

@@ -78,8 +78,8 @@ class HandOff : public BackendTest {
     for (std::optional<Cluster>* side : {&prefill_, &decode_}) {
       EXPECT_TRUE(eventually([&] {
         const ServiceStats stats = *side ? (*side)->engine().stats() : ServiceStats();
-        return stats.used_pages + stats.running + stats.waiting + stats.hand_offs.leased +
-                   stats.hand_offs.awaited ==
+        return stats.used_pages + stats.used_window_pages + stats.running + stats.waiting +
+                   stats.hand_offs.leased + stats.hand_offs.awaited ==
                0;
       })) << (side == &prefill_ ? "prefill" : "decode");
     }
@@ -134,6 +134,25 @@ TEST_P(HandOff, GivesTheBitsOfOneServerAndRedoesNoPromptToken) {
     EXPECT_EQ(prompt_rows, 0);
     EXPECT_GT(generated_rows, 0);
     EXPECT_LT(decode().stats().hand_offs.taken_bytes - bytes, bytes / 2);
+  }
+}
+
+// The second time, decode has pages of its own for each prompt, and needs only the rest and the windows.
+TEST_P(HandOff, WindowsHalfFilledPoolsAndTheDraftLayersKvGoToo) {
+  make_guessable(requests_);
+  for (const auto& [name, drafts, fp8_cache, group_size] :
+       {std::tuple{"v4", 0, true, 1}, {"v4", 2, false, 2}, {"v32", 3, true, 1}, {"gpt_oss", 0, true, 2}}) {
+    SCOPED_TRACE(fmt::format("{} with {} drafts", name, drafts));
+    prefill_.reset();
+    decode_.reset();
+    model_ = TinyModel(name);
+    fp8_cache_ = fp8_cache;
+    const Layout layout{.group_size = group_size};
+    const std::vector<Update> expected = alone(requests_, layout);
+    ask_for_drafts(model_.config, drafts);
+    start(layout, layout);
+    for (int turn = 0; turn < 2; ++turn) EXPECT_EQ(first_difference(hand_over(requests_), expected), "");
+    EXPECT_EQ(decode().stats().drafts.accepted > 0, drafts > 0);
   }
 }
 

@@ -1,2 +1,2 @@
 find_package(rapidcheck REQUIRED)
-baleen_test(scheduler SOURCES scheduler_test.cpp LINKS baleen_scheduler rapidcheck)
+baleen_test(scheduler SOURCES scheduler_test.cpp LINKS baleen_scheduler baleen_test_checkpoints rapidcheck)

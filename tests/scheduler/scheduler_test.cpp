@@ -7,6 +7,9 @@
 #include <numeric>
 #include <sstream>
 
+#include "checkpoint/checkpoints.h"
+#include "ops/speculation.h"
+
 namespace baleen {
 namespace {
 
@@ -46,7 +49,7 @@ Answer answer_alone(const Request& request) {
 class Simulation {
  public:
   explicit Simulation(const Plan& plan)
-      : plan_(plan.steps), scheduler_(plan), cache_(plan.cache_tokens()), latest_(plan.steps.max_running) {}
+      : plan_(plan.steps), scheduler_(plan), caches_(plan_.pools()), seats_(plan_.max_running) {}
 
   Scheduler& scheduler() { return scheduler_; }
   const Answer& answer(RequestId id) { return answers_[id]; }
@@ -78,35 +81,82 @@ class Simulation {
   }
 
  private:
+  struct Seat {
+    TokenId latest = 0;
+    int accepted = 0;
+  };
+  // A work's rows, but for those of rejected drafts, and the KV of every position up to their end.
+  struct Written {
+    int first = 0;
+    std::vector<uint64_t> entries;
+  };
+
+  uint64_t& entry_at(const Sequence& s, int pool, int position) {
+    const int size = pool == 0 ? plan_.page_size : plan_.windows[pool - 1].page_size;
+    const PageId page =
+        pool == 0 ? s.pages.pages.at(position / size)
+                  : s.pages.windows[pool - 1].pages.at(position / size - s.pages.windows[pool - 1].first);
+    return caches_[pool][{page, position % size}];
+  }
+
+  Written write(const Work& work, std::vector<ScoredToken>& results) {
+    const Sequence& s = *work.sequence;
+    Seat& seat = seats_.at(static_cast<size_t>(s.seat.value()));
+    const int late = work.late ? seat.accepted : 0;
+    const int last = work.last_position() + late;
+    const int room = std::min(s.last_position() - last, work.drafts);
+    const int accepted = room < 0 ? room : static_cast<int>(mix64(++guesses_) % (room + 1));
+    Written written{work.first_position + late};
+    require(last >= written.first, "a request has no rows");
+
+    uint64_t state = 0;
+    for (int p = 0; p <= last + accepted; ++p) {
+      const bool generated =
+          p < written.first ? p >= s.prompt_length() : p >= written.first + work.prompt_rows;
+      state = fold(state,
+                   p < std::ssize(s.tokens) ? s.tokens[p]
+                   : p == last              ? seat.latest
+                                            : choose(state),
+                   generated);
+      // The draft layer sees the token after.
+      const TokenId next = p + 1 < std::ssize(s.tokens) ? s.tokens[p + 1] : choose(state);
+      written.entries.push_back(plan_.drafts > 0 ? fold(state, next, false) : state);
+      const bool scored =
+          p >= std::max(written.first, work.first_scored) && p < work.first_scored + work.scored_rows;
+      if (scored || (work.draws && p >= last)) results.push_back({choose(state)});
+    }
+    // Rejected drafts, and the rows that the next ones come from, leave their marks too.
+    const int ahead = work.draws && plan_.drafts > 0 ? std::max(work.drafts, accepted + plan_.drafts - 1) : 0;
+    for (int p = written.first; p <= std::min(last + ahead, s.last_position()); ++p) {
+      for (int pool = 0; pool < plan_.pools(); ++pool)
+        entry_at(s, pool, p) = p < std::ssize(written.entries) ? written.entries[p] : 0;
+    }
+    if (!work.draws) return written;
+    seat = {choose(state), accepted};
+    results.resize(results.size() + work.drafts - std::max(accepted, -1), {SampleOutcome::kNotDrawn});
+    return written;
+  }
+
+  void read(const Sequence& s, const Written& written) {
+    for (int pool = 0; pool < plan_.pools() && !plan_.reuse_generated_kv; ++pool) {
+      const int first = pool == 0 ? 0 : std::max(0, written.first - plan_.windows[pool - 1].length + 1);
+      for (int p = first; p < std::ssize(written.entries); ++p)
+        require(entry_at(s, pool, p) == written.entries[p],
+                "position {} was read from a page of pool {} that does not hold it", p, pool);
+    }
+  }
+
   std::vector<ScoredToken> run(const Step& step) {
     std::vector<ScoredToken> results;
+    std::vector<Written> written;
     int rows = 0;
     int generated_rows = 0;
     for (const Work& work : step) {
-      const Sequence& s = *work.sequence;
-      TokenId& latest = latest_.at(static_cast<size_t>(s.seat.value()));
-      const int end = work.first_position + work.prompt_rows + work.generated_rows;
-      require(end > work.first_position, "a request has no rows");
-      uint64_t state = 0;
-      for (int p = 0; p < end; ++p) {
-        const bool generated =
-            p < work.first_position ? p >= s.prompt_length() : p >= end - work.generated_rows;
-        state = fold(state, p < std::ssize(s.tokens) ? s.tokens[p] : latest, generated);
-        uint64_t& entry =
-            cache_.at(static_cast<size_t>(s.pages.pages.at(p / plan_.page_size)) * plan_.page_size +
-                      p % plan_.page_size);
-        if (p >= work.first_position) entry = state;
-        require(entry == state || plan_.reuse_generated_kv,
-                "position {} was read from a page that does not hold it", p);
-        if (p >= std::max(work.first_position, work.first_scored) &&
-            p < work.first_scored + work.scored_rows) {
-          results.push_back({choose(state)});
-        }
-      }
-      if (work.draws) results.push_back({latest = choose(state)});
-      rows += end - work.first_position;
+      written.push_back(write(work, results));
+      rows += work.rows();
       generated_rows += work.generated_rows;
     }
+    for (size_t i = 0; i < step.size(); ++i) read(*step[i].sequence, written[i]);
     require(rows <= plan_.limits.rows && generated_rows <= plan_.limits.generated_rows &&
                 std::ssize(step) <= plan_.max_running,
             "a step is over its limits");
@@ -128,8 +178,9 @@ class Simulation {
 
   StepPlan plan_;
   Scheduler scheduler_;
-  std::vector<uint64_t> cache_;
-  std::vector<TokenId> latest_;
+  std::vector<std::map<std::pair<PageId, int>, uint64_t>> caches_;  // for each pool
+  std::vector<Seat> seats_;
+  uint64_t guesses_ = 0;
   std::pair<Step, std::vector<ScoredToken>> pending_;
   Scheduler::News news_;
   std::map<RequestId, Answer> answers_;
@@ -150,13 +201,29 @@ Request counting(int prompt_length, int max_tokens, TokenId first = 0) {
   return request;
 }
 
+// V4's, with no more pages than a real plan would give them.
+std::vector<Window> planned_windows(const StepPlan& steps, int length) {
+  ModelConfig config =
+      tiny_config("v4", fmt::format(R"({{"sliding_window": {}, "compress_ratios": [0, 4, 0]}})", length));
+  ask_for_drafts(config, steps.drafts);
+  const EngineOptions options{.max_num_seqs = steps.max_running,
+                              .max_num_batched_tokens = steps.limits.rows,
+                              .page_size = steps.page_size};
+  return plan_steps(options, config, {}, {}).windows;
+}
+
 int between(int low, int high) { return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1)); }
 
 void any_traffic_gives_the_answers_of_requests_run_alone() {
   const int seats = between(1, 6);
   const int page_size = between(1, 5);
-  Plan plan = small_plan(seats, seats + between(0, 12), page_size, ceil_div(between(30, 60), page_size));
-  plan.steps.limits.generated_rows = between(seats, plan.steps.limits.rows);
+  const int drafts = between(0, 1) * between(1, kMaxDrafts);
+  const int fewest_rows = seats * (1 + drafts);
+  Plan plan =
+      small_plan(seats, fewest_rows + between(0, 12), page_size, ceil_div(between(30, 60), page_size));
+  plan.steps.limits.generated_rows = between(fewest_rows, plan.steps.limits.rows);
+  plan.steps.drafts = drafts;
+  if (between(0, 1) == 0) plan.steps.windows = planned_windows(plan.steps, between(1, 7));
   plan.steps.prefix_caching = between(0, 3) > 0;
   Simulation simulation(plan);
 
@@ -185,6 +252,7 @@ void any_traffic_gives_the_answers_of_requests_run_alone() {
   simulation.finish();
 
   RC_ASSERT(simulation.scheduler().stats().used_pages == 0);
+  RC_ASSERT(simulation.scheduler().stats().used_window_pages == 0);
   for (const auto& [id, request] : asked) {
     const Answer& got = simulation.answer(id);
     const Answer expected = answer_alone(request);
@@ -200,7 +268,7 @@ void any_traffic_gives_the_answers_of_requests_run_alone() {
 TEST(Scheduler, AnyTrafficGivesTheAnswersOfRequestsRunAlone) {
   rc::detail::TestParams params;
   params.seed = 1;
-  params.maxSuccess = 600;
+  params.maxSuccess = 2000;
   const auto result = rc::detail::checkTestable(any_traffic_gives_the_answers_of_requests_run_alone,
                                                 rc::detail::TestMetadata{}, params);
   std::ostringstream report;
@@ -238,6 +306,15 @@ TEST(Scheduler, ReusesGeneratedTokensOnlyWhenAskedTo) {
     std::ranges::copy(answer_alone(request).tokens, std::back_inserter(request.prompt));
     EXPECT_EQ(cached_tokens(simulation, request), asked ? 16 : 4);
   }
+}
+
+TEST(Scheduler, AWindowFreesItsPagesAndStillServesAPrefixHit) {
+  Plan plan = small_plan(2, 8, 4, 64);
+  plan.steps.windows = planned_windows(plan.steps, 6);
+  Simulation simulation(plan);
+  EXPECT_EQ(cached_tokens(simulation, counting(201, 4)), 0);
+  EXPECT_LT(plan.steps.windows[0].page_count, 201 / 4 / 3);
+  EXPECT_EQ(cached_tokens(simulation, counting(203, 4)), 200);
 }
 
 TEST(Scheduler, TwinsInOneStepShareTheirPrompt) {

@@ -105,6 +105,10 @@ std::vector<MlpSource> random_mlps(const MlpShape& shape, uint64_t seed) {
     sources.push_back({.gate = random_weight({shape.dtype, shape.width, shape.hidden}, random.bits()),
                        .up = random_weight({shape.dtype, shape.width, shape.hidden}, random.bits()),
                        .down = random_weight({shape.dtype, shape.hidden, shape.width}, random.bits())});
+    if (!shape.biased) continue;
+    sources.back().gate_bias = random_matrix(1, shape.width, random.bits()).values;
+    sources.back().up_bias = random_matrix(1, shape.width, random.bits()).values;
+    sources.back().down_bias = random_matrix(1, shape.hidden, random.bits(), 0.3F).values;
   }
   return sources;
 }
