@@ -67,6 +67,16 @@ TEST_P(Embed, ASliceOfTheVocabularyGivesZerosForOtherTokens) {
 
 using Gather = BackendTest;
 
+TEST_P(Gather, LeavesARowWithANegativeIndex) {
+  const HostMatrix input = random_matrix(2, 64, 1);
+  Workbench bench(backend());
+  const Matrix out = bench.output(2, input.cols, DType::kF32);
+  bench.stream().gather({bench.input(input, DType::kF32), bench.array(std::vector{-1, 1}), out});
+  HostMatrix expected = input;
+  expected.fill_row(0, NAN);
+  EXPECT_TRUE(same_bits(bench.read(out), expected));
+}
+
 TEST_P(Gather, CopiesTheChosenRows) {
   const HostMatrix input = random_matrix(40, 1056, 1);
   for (const DType dtype : {DType::kF32, DType::kBf16}) {

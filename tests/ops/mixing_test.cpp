@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "ops/row_test.h"
 
 namespace baleen::test {

@@ -1,5 +1,6 @@
 // Every layout, read from safetensors files and run through the engine, against transformers.
 
+#include <cmath>
 #include <cstdlib>
 #include <map>
 
@@ -75,7 +76,10 @@ class Transformers : public testing::TestWithParam<std::tuple<std::string_view, 
       const int dense = indexer->kept_keys * (pooled ? CompressedConfig::kIndexedRatio : 1);
       const Range later{dense, static_cast<int>(length) - 1 - dense};
       check("early prompt", prompt.of({0, dense}), dense, std::max(tolerance, kMedianIndexedError));
-      tolerance = std::max(tolerance, kMedianChosenKeysError);
+      // FP8 activations come with the indexer's own rounding. Their error and that of the choices are
+      // independent.
+      tolerance = options.activations == ActivationMode::kFp8 ? std::hypot(tolerance, kMedianChosenKeysError)
+                                                              : kMedianChosenKeysError;
       check("later prompt", prompt.of(later), later.count, tolerance);
     } else {
       check("prompt", prompt, length - 1, tolerance);

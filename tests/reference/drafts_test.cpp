@@ -5,6 +5,7 @@
 
 #include "checkpoint/checkpoints.h"
 #include "checkpoint/stores.h"
+#include "ops/speculation.h"
 #include "reference/expected.h"
 #include "reference/traps.h"
 #include "request/complete.h"

@@ -57,6 +57,7 @@ class EditedStore final : public WeightStore {
       : inner_(std::move(inner)), edit_(std::move(edit)) {}
 
   WeightSource open(const std::string& name) const override {
+    if (name.ends_with("_proj")) return inner_->open(name);
     auto found = edited_.find(name);
     if (found == edited_.end()) found = edited_.emplace(name, read_and_edit(name)).first;
     const OpenWeight& weight = found->second;

@@ -39,7 +39,7 @@ struct OpenWeight {
   float& at(int row, int col) { return values[static_cast<size_t>(row) * shape.cols + col]; }
 };
 
-// Serves every weight of `store` in F32, after `edit` has had it.
+// Serves every weight of `store` in F32, after `edit` has had it. Only gpt-oss's experts stay as they are.
 using WeightEdit = std::function<void(OpenWeight&)>;
 std::unique_ptr<WeightStore> with_edit(std::unique_ptr<WeightStore> store, WeightEdit edit);
 
