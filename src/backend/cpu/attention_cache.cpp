@@ -58,7 +58,8 @@ void Cache::find_block(int row, int key_head, int first_key, int last_key, KeyBl
   block.first_position = first_key;
   block.count = std::clamp(last_key + 1 - first_key, 0, kKeyBlock);
   const int position = layout.positions[row];
-  const int own = keys_.count(position);
+  // A prompt's first row stands for all of its rows, and so is asked for later keys than it can see.
+  const int own = rest_ != nullptr ? keys_.count(position) : last_key + 1;
   const bool consecutive = keys_.choice.all() && keys_.shift == 0 && rest_ == nullptr;
   for (int i = 0; i < block.count;) {
     const int key = first_key + i;
