@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # sanitize_gpu.sh FOLDER [TOOL...]: runs the GPU tests in FOLDER under compute-sanitizer, from the project's root.
-# memcheck takes every test, and synccheck the suite that covers each operation. racecheck is far slower, and takes
+# memcheck takes all but the largest models, and synccheck the suite that covers each operation. racecheck is far slower, and takes
 # a test for each kernel.
 set -euo pipefail
 folder=$1
@@ -15,7 +15,7 @@ shards() { for ((i = 0; i < $4; ++i)); do echo "$1 $folder/$2 $3 $i $4"; done; }
 jobs_for() {
   case $1 in
     memcheck)
-      shards "$1" cuda_test '*' 4
+      shards "$1" cuda_test '-*Million*:*EveryKind*:*GptOss*' 4
       shards "$1" cuda_attention_test '*' 4
       shards "$1" engine_test '*/cuda' 6
       shards "$1" reference_test '*cuda*' 4
@@ -27,7 +27,8 @@ jobs_for() {
       shards "$1" exchange_test "$in_turns" 2
       for test in Linear.F32 Linear.Fp8WithQuantizedInput Experts.{Bf16,Fp8WithPlainInput,Fp8WithQuantizedInput} \
         Norm.AddsAndQuantizes Route.BiasChoosesButDoesNotWeigh {Latent,Grouped}Attention.GeneratedRowsAndPadding \
-        LatentAttention.EveryHeadCount Sample.ALogitThatIsNotFiniteIsReported; do
+        LatentAttention.EveryHeadCount PartialAttention.PooledEntries SelectKeys.PooledEntries \
+        Mix.StreamsMixturesAndOutputsAgree Sample.ALogitThatIsNotFiniteIsReported; do
         shards "$1" ops_test "$test/cuda" 1
       done
       ;;

@@ -34,6 +34,8 @@ void compare_layers(const Trial& trial, const TrialRun& run, const TrialRun& ref
     const auto request = static_cast<size_t>(row.request);
     if (row.position >= lengths.at(request)) continue;
     const auto copies = std::ranges::equal_range(wanted, place(row), {}, place);
+    // The rows of drafts are not traced, and a preemption changes which tokens were drafted.
+    if (copies.empty() && verdict.reference.drafts > 0) continue;
     require(!copies.empty(), "the reference has no trace of request {}, position {}, layer {}", request,
             row.position, row.layer);
     ++verdict.rows;

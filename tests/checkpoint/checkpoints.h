@@ -16,10 +16,10 @@ namespace baleen {
 // One for each published layout, with true head sizes, 2 or 3 layers, 4,096 positions, a vocabulary of 512
 // (Granite's is 515) and end token 1. "v3_int4" is quantized like Kimi-K2.5, and "v3_mxfp4" like V4, whose
 // clamp it has too. "v3_situ" has Kimi-K3's gating and packing, the latter in attention and every MLP.
-// "v32" keeps 64 keys, and "v4" 40 of its pooled entries.
-inline constexpr std::array<std::string_view, 17> kTinyModels = {
-    "v2_lite", "v2",      "v3",       "v3_fp8",  "v3_int8", "v3_int4", "v3_mxfp4",    "v3_situ",  "v32",
-    "v4",      "kimi_k2", "kimi_k25", "gpt_oss", "granite", "llama",   "granite_f32", "llama_f16"};
+// "v32" keeps 64 keys, "v32_bf16" 16, and "v4" 40 of its pooled entries.
+inline constexpr std::array<std::string_view, 18> kTinyModels = {
+    "v2_lite",  "v2", "v3",      "v3_fp8",   "v3_int8", "v3_int4", "v3_mxfp4", "v3_situ",     "v32",
+    "v32_bf16", "v4", "kimi_k2", "kimi_k25", "gpt_oss", "granite", "llama",    "granite_f32", "llama_f16"};
 
 // Holds only the config.json, which is enough for --load-format dummy.
 std::filesystem::path tiny_model_folder(std::string_view name);

@@ -66,6 +66,26 @@ TEST(Safetensors, PassesOverTensorsThatNothingReads) {
   without_draft.write();
   without_draft.config = tiny_config("v3");
   EXPECT_NO_THROW(without_draft.open());
+  ask_for_drafts(without_draft.config, 1);
+  without_draft.expect_refusal({"model.layers.3."});
+
+  Checkpoint dspark("v4", R"({"dspark_block_size": 5})");
+  dspark.add_copy("norm.weight", "mtp.0.main_norm.weight");
+  dspark.add_copy("norm.weight", "mtp.2.markov_head.weight");
+  dspark.write();
+  EXPECT_NO_THROW(dspark.open());
+}
+
+TEST(Safetensors, RefusesATableOfPicksThatRepeatsAnExpertOrHasAnUnknownOne) {
+  constexpr const char* kTable = "layers.0.ffn.gate.tid2eid";
+  for (const int64_t wrong : {1, 8, -1}) {
+    Checkpoint checkpoint("v4");
+    const int64_t row[] = {1, 0, wrong};
+    checkpoint.tensor(kTable).bytes.replace(5 * sizeof row, sizeof row, reinterpret_cast<const char*>(row),
+                                            sizeof row);
+    checkpoint.write();
+    expect_error([&] { read_as_floats(checkpoint.open()->open(kTable)); }, {kTable, "token 5"});
+  }
 }
 
 TEST(Safetensors, AcceptsATiedHeadOnlyAsACopy) {

@@ -153,6 +153,16 @@ TEST_F(Verify, EveryNodeHearsOfAFault) {
   node(0);
 }
 
+TEST(Judge, ATokenThatOnlyTheReferenceDraftedIsNoFault) {
+  const Trial trial{{Request{.prompt = {7}, .max_tokens = 2}}};
+  const TrialRun drafted{.answers = {Update{.tokens = {{.token = 1}, {.token = 2}}}}, .rows = {RowDigest{}}};
+  TrialRun plain = drafted;
+  plain.rows.push_back({.position = 1});
+  const StepPlan steps{.drafts = 1};
+  EXPECT_TRUE(judge(steps, steps, trial, {plain, plain, drafted}).same());
+  EXPECT_THAT([&] { judge({}, {}, trial, {plain, plain, drafted}); }, FailsWith("no trace"));
+}
+
 TEST(Judge, AFaultThatTracingHidesIsStillADifference) {
   const Trial trial{{Request{.prompt = {7}, .max_tokens = 1}}};
   const TrialRun right{.answers = {Update{.tokens = {{.token = 1, .logprob = 0.0F}}}}, .rows = {RowDigest{}}};

@@ -203,6 +203,20 @@ TEST_P(HandOff, SmallPoolsMakeBothSidesWaitAndNeitherFail) {
   EXPECT_EQ(first_difference(hand_over(requests_), expected), "");
 }
 
+TEST_P(HandOff, SmallPoolsWithWindowsAndDrafts) {
+  model_ = TinyModel("v4");
+  requests_ = make_requests(40, 512);
+  make_guessable(requests_);
+  const std::vector<Update> expected = alone(requests_);
+  ask_for_drafts(model_.config, 3);
+  EngineOptions giving = options({}, true);
+  EngineOptions taking = options({}, false);
+  giving.kv_cache_tokens = taking.kv_cache_tokens = 304;
+  giving.page_size = taking.page_size = 2;
+  start(giving, taking);
+  EXPECT_EQ(first_difference(hand_over(requests_), expected), "");
+}
+
 TEST_P(HandOff, ForcedTokensCarryOnAsIfTheyHadBeenDrawn) {
   std::vector<Update> expected = alone(requests_);
   for (size_t i = 0; i < requests_.size(); ++i) {
@@ -356,6 +370,14 @@ TEST_P(HandOff, AnotherPromptModelOrCacheIsRefusedByName) {
   EXPECT_THAT(
       error_of(decode(), halve({requests_[0]}).claims[0]),
       testing::AllOf(HasSubstr("the weights"), HasSubstr("--kv-cache-dtype"), HasSubstr("--block-size")));
+
+  start();
+  decode_.reset();
+  TinyModel drafting("v3");
+  ask_for_drafts(drafting.config, 1);
+  decode_.emplace(GetParam(), drafting, options({}, false));
+  EXPECT_THAT(error_of(decode(), halve({requests_[0]}).claims[0]), HasSubstr("--speculative-config"));
+  decode_.reset();
 }
 
 BALEEN_ON_TUNED_BACKENDS(HandOff);

@@ -132,7 +132,7 @@ TEST_P(Placing, MovingEveryExpertUnderLoadChangesNoBit) {
 
 // Slices of 64 and 32 channels, each with scales of its own.
 TEST_P(Placing, ScalesMoveWithTheirSlicesInEveryFormat) {
-  for (const std::string_view name : {"v3_int8", "v3_int4", "v3_mxfp4"}) {
+  for (const std::string_view name : {"v3_int8", "v3_int4", "v3_mxfp4", "gpt_oss"}) {
     SCOPED_TRACE(name);
     expect_bits_of(TinyModel(name), 2);
     move_every_expert(movable({.groups = 4, .expert_slices = 2, .nodes = 2}));
@@ -141,6 +141,12 @@ TEST_P(Placing, ScalesMoveWithTheirSlicesInEveryFormat) {
   move_every_expert(movable({.groups = 4, .nodes = 2}));
   expect_bits_of(TinyModel("granite"));
   move_every_expert(movable({.groups = 2}));
+}
+
+TEST_P(Placing, LookedUpExpertsMoveWhileADraftLayerRuns) {
+  expect_bits_of(TinyModel("v4"));
+  ask_for_drafts(model_.config, 2);
+  move_every_expert(movable({.groups = 4, .nodes = 2}));
 }
 
 TEST_P(Placing, AnIdleServerFinishesAMoveAndCountsItsBytes) {

@@ -122,6 +122,7 @@ TEST_P(TinyModel, AgreesWithTransformersWhenSliced) {
       {"v3_mxfp4", {{.group_size = 2, .expert_slices = 2}}},
       {"v3_situ", {{.group_size = 2, .expert_slices = 2}}},
       {"v32", {{.group_size = 2}}},
+      {"v32_bf16", {{.groups = 2, .expert_slices = 2}}},
       {"v4", {{.group_size = 2}}},
       {"kimi_k2", {{.groups = 3}}},
       {"kimi_k25", {{.group_size = 2, .expert_slices = 2}}},

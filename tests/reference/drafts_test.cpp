@@ -24,7 +24,9 @@ float largest_draft_error(std::string_view model, const WeightEdit& edit = {}) {
   const Expected expected = read_expected(model);
   ModelConfig config = tiny_config(model);
   ask_for_drafts(config, kMaxDrafts);
-  std::unique_ptr<WeightStore> weights = make_dummy_weights(config, expected.seed);
+  const TemporaryFolder folder;
+  write_checkpoint(folder.path(), tiny_config_json(model), expected.seed);
+  std::unique_ptr<WeightStore> weights = open_safetensors(folder.path(), config);
   if (edit) {
     weights = with_edit(std::move(weights), edit);
     config.formats = stored_formats(*weights, config);

@@ -24,8 +24,9 @@ FORMAT = 1
 SEED = 1
 SHARDS = 3
 PROMPT_TOKENS = 160  # more than one tile of any attention kernel
-LONGER_PROMPTS = {"v4": 500}  # so that generated tokens end a run of 128
 GENERATED_TOKENS = 32
+# V4's generated tokens end a run of 128. Changed choices of keys spread V3.2's errors, so its median needs more.
+OTHER_LENGTHS = {"v4": (500, GENERATED_TOKENS), "v32": (96, 128)}
 DRAFTING_STEPS = 6
 DRAFTING_MODELS = ("v3", "v32", "v4")
 ALTERNATIVES = 3
@@ -62,19 +63,19 @@ def load(source: str, revision: str | None = None) -> torch.nn.Module:
     return model.eval()
 
 
-def continue_greedily(model: torch.nn.Module, prompt: list[int]) -> list[int]:
+def continue_greedily(model: torch.nn.Module, prompt: list[int], count: int) -> list[int]:
     tokens, fresh, cache = list(prompt), prompt, None
-    for _ in range(GENERATED_TOKENS):
+    for _ in range(count):
         output = model(torch.tensor([fresh]), past_key_values=cache, use_cache=True, logits_to_keep=1)
         fresh, cache = [int(output.logits[0, -1].argmax())], output.past_key_values
         tokens += fresh
     return tokens
 
 
-def describe(model: torch.nn.Module, prompt: list[int], origin: list[str], drafter: Drafter | None = None) -> str:
+def describe(model: torch.nn.Module, prompt: list[int], origin: list[str], generated: int = GENERATED_TOKENS, drafter: Drafter | None = None) -> str:
     """The text of an expected file, which expected.cpp reads."""
     with torch.no_grad():
-        tokens = continue_greedily(model, prompt)
+        tokens = continue_greedily(model, prompt, generated)
         logprobs = model(torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(-1)
     lines = [
         f"# Made by generate.py with transformers {transformers.__version__} in fp32.",
@@ -105,10 +106,10 @@ def describe_tiny(name: str, writer: Path) -> str:
         if gating is not None:
             apply_gating(model, gating)
         draw = random.Random(name)
-        length = LONGER_PROMPTS.get(name, PROMPT_TOKENS)
+        length, generated = OTHER_LENGTHS.get(name, (PROMPT_TOKENS, GENERATED_TOKENS))
         prompt = [int(draw.random() * model.config.vocab_size) for _ in range(length)]
         drafter = Drafter(Path(folder), model, load) if name in DRAFTING_MODELS else None
-        return describe(model, prompt, [f"model {name}", f"seed {SEED}"], drafter)
+        return describe(model, prompt, [f"model {name}", f"seed {SEED}"], generated, drafter)
 
 
 def describe_real(model: str, revision: str) -> str:

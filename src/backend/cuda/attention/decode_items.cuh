@@ -11,13 +11,15 @@
 namespace baleen::cuda::attention {
 
 struct DecodeWork : DecodeArgs {
-  int group;  // query heads for each key head
+  int group;         // query heads for each key head
+  bool every_token;  // is a key
   Divisor by_kv_heads;
   Divisor items_per_split;
 
   DecodeWork(const DecodeArgs& args, int heads_per_item)
       : DecodeArgs(args),
         group(args.partials.heads / args.kv_heads),
+        every_token(args.rows.keys.choice.all() && args.rows.keys.shift == 0),
         by_kv_heads(args.kv_heads),
         items_per_split(args.kv_heads * ceil_div(group, heads_per_item)) {}
 
@@ -102,7 +104,9 @@ class Schedule {
   }
 
   __device__ __forceinline__ Cache::Place find(const DecodeWork& work, int row, int key) const {
-    return work.cache.find(first_pages_[row], work.rows.keys.stored_at(row, positions_[row], key));
+    // The loader of an FP8 cache has no instructions to spare.
+    if (!work.every_token) key = work.rows.keys.stored_at(row, positions_[row], key);
+    return work.cache.find(first_pages_[row], key);
   }
 
  private:
@@ -193,8 +197,7 @@ struct Feed {
 
   __device__ __forceinline__ void load_queries(const DecodeWork& work, const Item& item, int turn) {
     const int head = row_to_locate<kHeads>();
-    const Bf16* query =
-        work.queries[item.row] + (item.first_head + head) * kKeySlabs * kSlabWidth;
+    const Bf16* query = work.queries[item.row] + (item.first_head + head) * kKeySlabs * kSlabWidth;
     load_rows<kKeySlabs, Missing::kSkip>(queries().wait_until_free(turn),
                                          head < item.heads ? query : nullptr);
     queries().fill_after_copies(turn);

@@ -15,12 +15,12 @@ namespace {
 constexpr int kHeads = IndexerShape::kMaxHeads;
 constexpr int kSlabs = IndexerShape::kHeadSize / kSlabWidth;
 constexpr int kScoreThreads = 2 * kWarpgroup;
-constexpr int kResidentBlocks = 2;
+constexpr int kResidentBlocks = 3;
 // No score depends on where a row's keys are split, so that may follow the number of rows.
 constexpr int kItemsPerBlock = 4;
 constexpr float kDensity = 32;
 
-using ScoreFeed = Feed<kSlabs, kSlabs, kHeads, 4, 2>;
+using ScoreFeed = Feed<kSlabs, kSlabs, kHeads, 3, 1>;
 
 // As score_order gives them.
 struct Scores {
@@ -69,7 +69,8 @@ __global__ void __launch_bounds__(kScoreThreads, kResidentBlocks)
   auto& feed = shared_memory<ScoreFeed>();
   // Heads that the model lacks are never loaded, and must add nothing.
   auto* chunks = reinterpret_cast<Chunk*>(feed.query_buffers);
-  for (int i = threadIdx.x; i < sizeof(feed.query_buffers) / sizeof(Chunk); i += kScoreThreads) chunks[i] = {};
+  for (int i = threadIdx.x; i < sizeof(feed.query_buffers) / sizeof(Chunk); i += kScoreThreads)
+    chunks[i] = {};
   fence_async_proxy();
   wait_for_earlier_kernels();
   if (!feed.open(work, kWarpgroup)) return;
@@ -131,7 +132,8 @@ __device__ __forceinline__ Threshold find_threshold(RankShared& shared, const ui
     for (int i = threadIdx.x; i < kDigits; i += kRankThreads) shared.counts[i] = 0;
     __syncthreads();
     for_each_key(orders, count, [&](int /*key*/, uint32_t order, bool present) {
-      if (present && (order & known) == so_far.order) atomicAdd(&shared.counts[(order >> shift) % kDigits], 1);
+      if (present && (order & known) == so_far.order)
+        atomicAdd(&shared.counts[(order >> shift) % kDigits], 1);
     });
     __syncthreads();
     const int highest = kDigits - 1 - threadIdx.x * kOwnDigits;
@@ -206,7 +208,9 @@ void select_keys(Queue& queue, const SelectArgs& args) {
                            .partials = {{splitting, shape.heads}}},
                           kHeads);
     queue.launch("score keys", args.cache.fp8 ? score_kernel<DType::kFp8> : score_kernel<DType::kBf16>,
-                 {.grid = dim3(std::min(work.most_items(), blocks)), .block = kScoreThreads, .shared_bytes = sizeof(ScoreFeed)},
+                 {.grid = dim3(std::min(work.most_items(), blocks)),
+                  .block = kScoreThreads,
+                  .shared_bytes = sizeof(ScoreFeed)},
                  work, args.weights, scores);
     queue.launch("rank keys", rank_kernel, {.grid = dim3(rows.count), .block = kRankThreads}, rows, scores,
                  shape.kept, args.chosen);
