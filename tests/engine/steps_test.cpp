@@ -97,9 +97,16 @@ std::shared_ptr<Sequence> make_sequence(int id, int prompt_length, int generated
 }
 
 TEST(MakeInput, ACutInsideAPromptTakesItsScoresAlongAndLeavesTheDrawToTheSecondLane) {
-  const Step step = {
-      {.sequence = make_sequence(1, 4, 3), .first_position = 6, .generated_rows = 1, .draws = true},
-      {.sequence = make_sequence(2, 6, 0), .prompt_rows = 6, .scored_rows = 5, .draws = true}};
+  const Step step = {{.sequence = make_sequence(1, 4, 3),
+                      .first_position = 6,
+                      .generated_rows = 1,
+                      .completes = true,
+                      .draws = true},
+                     {.sequence = make_sequence(2, 6, 0),
+                      .prompt_rows = 6,
+                      .scored_rows = 5,
+                      .completes = true,
+                      .draws = true}};
   const StepInput input = make_input(step, {.rows = 7, .split = true}, {});
   const auto& [first, second] = input.lanes;
   EXPECT_THAT(first.positions, ElementsAre(6, 0, 1, 2));
@@ -113,8 +120,11 @@ TEST(MakeInput, ACutInsideAPromptTakesItsScoresAlongAndLeavesTheDrawToTheSecondL
 }
 
 TEST(MakeInput, ARecomputedRequestsGeneratedRowsNeverGoBeforeItsPrompt) {
-  const Step step = {
-      {.sequence = make_sequence(1, 2, 4), .prompt_rows = 2, .generated_rows = 4, .draws = true}};
+  const Step step = {{.sequence = make_sequence(1, 2, 4),
+                      .prompt_rows = 2,
+                      .generated_rows = 4,
+                      .completes = true,
+                      .draws = true}};
   const StepInput input = make_input(step, {.rows = 6, .split = true}, {});
   EXPECT_THAT(input.lanes[0].positions, ElementsAre(2, 0, 1));
   EXPECT_THAT(input.lanes[1].positions, ElementsAre(3, 4, 5));

@@ -38,7 +38,7 @@ struct Planning : testing::Test {
   }
 
   EngineOptions options;
-  ModelConfig config{.max_positions = 163840};
+  ModelConfig config = tiny_config("llama", R"({"max_position_embeddings": 163840})");
   DeviceTraits device{.name = "a card", .graphs = true, .fast_fp8 = true};
   MemoryUse memory{80 * kGiB, 79 * kGiB};
   NodeTraits node;

@@ -35,13 +35,13 @@ constexpr std::string_view kKimiK25 = R"({"model_type": "kimi_k25", "text_config
 const std::map<std::string, ModelConfig>& published() {
   static const std::map<std::string, ModelConfig> kModels = {
       {"V2-Lite", load_config("bench/deepseek-v2-lite")},
-      {"V3", load_config("bench/deepseek-v3", R"({"num_nextn_predict_layers": 1})")},
+      {"V3", load_config("bench/deepseek-v3")},
       {"V3.2", load_config("bench/deepseek-v3", R"({
          "model_type": "deepseek_v32", "architectures": ["DeepseekV32ForCausalLM"], "index_topk": 2048,
          "num_nextn_predict_layers": 1})")},
       {"K2", load_config("bench/deepseek-v3", R"({
          "model_type": "kimi_k2", "vocab_size": 163840, "num_attention_heads": 64, "first_k_dense_replace": 1,
-         "n_routed_experts": 384, "n_group": 1, "topk_group": 1})")},
+         "n_routed_experts": 384, "n_group": 1, "topk_group": 1, "num_nextn_predict_layers": 0})")},
       {"K2.5", parse_config(kKimiK25, "K2.5")},
       {"V4-Flash", load_config("bench/deepseek-v4-pro", R"({
          "hidden_size": 4096, "num_hidden_layers": 43, "num_attention_heads": 64, "q_lora_rank": 1024,

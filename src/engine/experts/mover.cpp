@@ -27,8 +27,10 @@ size_t largest_expert(const Sizing& sizing, const Share& share) {
   size_t most = 0;
   for (const Holding& held : share.holdings()) {
     const auto* all = std::get_if<MlpShape>(&held.shape);
-    if (all != nullptr && held.weight->kind == WeightKind::kRoutedExperts)
-      most = std::max(most, sizing.packed_bytes(MlpShape{all->dtype, 1, all->hidden, all->width}));
+    if (all == nullptr || held.weight->kind != WeightKind::kRoutedExperts) continue;
+    MlpShape one = *all;
+    one.count = 1;
+    most = std::max(most, sizing.packed_bytes(one));
   }
   return most;
 }
