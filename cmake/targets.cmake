@@ -1,4 +1,4 @@
-# The three kinds of target: libraries, test programs and fuzzers.
+# The three kinds of target (libraries, test programs and fuzzers), and files that are built into one.
 
 function(baleen_add_folders)
   foreach(parent IN LISTS ARGN)
@@ -48,4 +48,13 @@ function(baleen_fuzzer name)
     target_compile_options(${name}_fuzzer PRIVATE -O0)
   endif()
   target_link_libraries(${name}_fuzzer PRIVATE ${arg_LINKS})
+endfunction()
+
+# baleen_embed(TARGET FILE CONSTANT) lets TARGET include "embedded/FILE.h", in which CONSTANT is FILE's text.
+function(baleen_embed target file constant)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  file(CONFIGURE OUTPUT embedded/${file}.h @ONLY CONTENT
+    "#pragma once\n#include <string_view>\ninline constexpr std::string_view @constant@ = R\"embedded(@text@)embedded\";\n")
+  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()

@@ -1,4 +1,3 @@
-find_package(CURL REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
@@ -9,11 +8,11 @@ baleen_library(cli
     parse_settings.cpp peer_flags.cpp plan.cpp plan_flags.cpp plan_report.cpp rank_flags.cpp
     bench_rebalance.cpp expert_flags.cpp pretended_nodes.cpp resolve_ranks.cpp serve.cpp verify.cpp
     balance.cpp balance_flags.cpp balance_report.cpp balance_svg.cpp
-    draft_flags.cpp hand_off_flags.cpp route.cpp side_flags.cpp terms.cpp text_flags.cpp
+    draft_flags.cpp eval.cpp eval_flags.cpp hand_off_flags.cpp route.cpp side_flags.cpp terms.cpp text_flags.cpp
     chat/conversation.cpp chat/local_responder.cpp chat/remote_responder.cpp chat/terminal.cpp
-  PUBLIC baleen_bench baleen_engine baleen_placement baleen_router baleen_server baleen_text
+  PUBLIC baleen_bench baleen_engine baleen_eval baleen_placement baleen_router baleen_server baleen_text
   PRIVATE baleen_checkpoint baleen_comm baleen_cpu baleen_cuda_sizes baleen_model $<TARGET_NAME_IF_EXISTS:baleen_cuda>
-          CURL::libcurl nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
+          nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 
 add_executable(baleen main.cpp)
 target_link_libraries(baleen PRIVATE baleen_cli)

@@ -10,12 +10,19 @@
 namespace baleen {
 
 struct Command {
+  // One of the environment, which stands for a flag that is not given. A later one outranks an earlier.
+  struct Variable {
+    std::string_view name;
+    std::string_view flag;
+  };
+
   std::string_view name;  // one word or two
   std::string_view summary;
   std::vector<FlagGroup> groups;
   void (*run)(Settings settings, const Log& log);
   bool takes_model = true;
   bool takes_counts = false;  // words that follow no flag are then values of --counts
+  std::vector<Variable> variables;
 };
 
 // Reads what follows the command's name, then `environment`, whose entries are NAME=VALUE. A flag given twice

@@ -21,6 +21,13 @@ std::vector<FlagGroup> with_model_flags(std::vector<FlagGroup> groups) {
   return groups;
 }
 
+Command client_command(std::string_view name, std::string_view summary, FlagGroup own, decltype(Command::run) run,
+                       std::vector<Command::Variable> variables = {}) {
+  for (const char* key : {"OPENAI_API_KEY", "VLLM_API_KEY", "BALEEN_API_KEY"}) variables.push_back({key, "--api-key"});
+  return {.name = name, .summary = summary, .groups = {std::move(own), client_flags(), general_flags()}, .run = run,
+          .takes_model = false, .variables = std::move(variables)};
+}
+
 std::string overview(const std::vector<Command>& commands) {
   std::string text = "Usage: baleen COMMAND [MODEL] [FLAGS]\n\n";
   for (const Command& command : commands) text += fmt::format("  {:<17}{}\n", command.name, command.summary);
@@ -57,7 +64,9 @@ int run_command(const Command& command, std::span<const std::string> words,
     require(std::fflush(stdout) == 0 && std::ferror(stdout) == 0, "cannot write to standard output");
     return 0;
   } catch (const std::exception& error) {
-    const int status = dynamic_cast<const UsageError*>(&error) != nullptr ? kMisused : kFailed;
+    int status = dynamic_cast<const UsageError*>(&error) != nullptr ? kMisused : kFailed;
+    if (const auto* test = dynamic_cast<const FailedTest*>(&error)) status = test->status();
+    std::fflush(stdout);
     if (!settings.log.json) return report(status, error.what());
     Log({.json = true}).error("{}", error.what());
     return status;
@@ -83,6 +92,13 @@ std::vector<Command> all_commands() {
       {"chat", "Talk to a model in the terminal", with_model_flags({chat_flags(), text_flags()}), run_chat},
       {"verify", "Check that a layout gives the bits of the fewest ranks with its slicing",
        with_model_flags({verify_flags()}), run_verify},
+      client_command("eval niah", "Check that a server recalls ten words from long prompts", niah_flags(), run_eval_niah,
+                     {{"NIAH_URL", "--base-url"}, {"NIAH_MODEL", "--model"}, {"NIAH_WORDS", "--words"}, {"NIAH_TOKENS", "--tokens"},
+                      {"NIAH_SEEDS", "--seeds"}, {"NIAH_MAXTOK", "--max-tokens"}, {"NIAH_TIMEOUT", "--timeout"},
+                      {"NIAH_WARMUP", "--warmup"}, {"NIAH_MIN_SCORE", "--min-score"}}),
+      client_command("eval gsm8k", "Measure a server's accuracy on GSM8K", gsm8k_flags(), run_eval_gsm8k),
+      client_command("eval compare", "Compare a server's tokens and log-probabilities with another's, or a saved run's", compare_flags(), run_eval_compare),
+      client_command("bench serve", "Measure a server's throughput and latency under load", load_flags(), run_bench_serve),
       {"bench model", "Time prefill and decode beside the device's bound",
        with_model_flags({model_bench_flags()}), run_bench_model},
       {"bench exchange",
@@ -131,14 +147,13 @@ int run_program(std::span<const std::string> words, std::span<const std::string>
     }
     names.emplace_back(command.name);
   }
-  if (words[0] == "help" || asks_for_help(words[0]) || (words[0] == "bench" && asks_for_help(words.back()))) {
+  const bool family = words[0] == "bench" || words[0] == "eval";
+  if (words[0] == "help" || asks_for_help(words[0]) || (family && asks_for_help(words.back()))) {
     fmt::print("{}", overview(commands));
     return 0;
   }
-  if (words[0] == "bench")
-    std::erase_if(names, [](const std::string& name) { return !name.starts_with("bench"); });
-  const std::string hint = words[0] == "bench" ? fmt::format("; did you mean {}?", fmt::join(names, ", "))
-                                               : suggestion(words[0], names);
+  if (family) std::erase_if(names, [&](const std::string& name) { return !name.starts_with(words[0]); });
+  const std::string hint = family ? fmt::format("; did you mean {}?", fmt::join(names, ", ")) : suggestion(words[0], names);
   return report(kMisused, fmt::format("unknown command {:.80?}{}\n{}", words[0], hint, overview(commands)));
 }
 

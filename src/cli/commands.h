@@ -10,7 +10,17 @@ namespace baleen {
 
 std::vector<Command> all_commands();
 
-// The whole program. Returns the exit status: 0, 1 for a failure, or 2 for a fault in the command line.
+// A test of a server that has run and not passed.
+class FailedTest : public Error {
+ public:
+  FailedTest(int status, const std::string& reason) : Error(reason), status_(status) {}
+  int status() const { return status_; }
+
+ private:
+  int status_;
+};
+
+// The whole program. Returns the exit status: 0, 1 for a failure, 2 for a fault in the command line, or a FailedTest's.
 int run_program(std::span<const std::string> words, std::span<const std::string> environment);
 
 void run_serve(Settings settings, const Log& log);
@@ -19,6 +29,10 @@ void run_plan(Settings settings, const Log& log);
 void run_balance(Settings settings, const Log& log);
 void run_chat(Settings settings, const Log& log);
 void run_verify(Settings settings, const Log& log);
+void run_eval_niah(Settings settings, const Log& log);
+void run_eval_gsm8k(Settings settings, const Log& log);
+void run_eval_compare(Settings settings, const Log& log);
+void run_bench_serve(Settings settings, const Log& log);
 void run_bench_model(Settings settings, const Log& log);
 void run_bench_exchange(Settings settings, const Log& log);
 void run_bench_experts(Settings settings, const Log& log);

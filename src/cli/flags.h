@@ -44,6 +44,11 @@ std::vector<FlagGroup> route_flags();
 FlagGroup balance_flags();
 FlagGroup chat_flags();
 FlagGroup verify_flags();
+FlagGroup client_flags();  // of any command that tests a server
+FlagGroup niah_flags();
+FlagGroup gsm8k_flags();
+FlagGroup compare_flags();
+FlagGroup load_flags();
 FlagGroup model_bench_flags();
 FlagGroup exchange_bench_flags();
 FlagGroup experts_bench_flags();

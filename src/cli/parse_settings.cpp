@@ -182,6 +182,24 @@ void check_model(const std::vector<Given>& from_words, bool named_in_file) {
   }
 }
 
+std::vector<Given> read_variables(const Command& command, std::span<const std::string> environment) {
+  std::vector<Given> found;
+  for (const auto& [name, spelling] : command.variables) {
+    const std::string prefix = fmt::format("{}=", name);
+    const auto entry = std::ranges::find_if(environment, [&](const std::string& each) { return each.starts_with(prefix); });
+    if (entry == environment.end() || *entry == prefix) continue;
+    for (const FlagGroup& group : command.groups) {
+      for (const Flag& flag : group.flags) {
+        if (flag.spellings().front() != spelling) continue;
+        std::string value = entry->substr(prefix.size());
+        if (flag.is_switch() && !boolean_spelling(value).empty()) value = boolean_spelling(value);
+        found.push_back({{.flag = &flag, .group = &group}, {std::string(name), {std::move(value)}}});
+      }
+    }
+  }
+  return found;
+}
+
 void read_environment(std::span<const std::string> environment, Settings& settings) {
   std::map<std::string, std::string> variables;
   for (const std::string& entry : environment) {
@@ -223,6 +241,7 @@ Settings parse_settings(const Command& command, std::span<const std::string> wor
   const Names names(command);
   std::vector<Given> from_words = read_words(command, names, words);
   std::vector<Given> folded;
+  fold_in(read_variables(command, environment), folded);
   for (const Given& given : from_words) {
     if (is_flag(given, "--config")) fold_in(read_file(names, given.argument.text()), folded);
   }

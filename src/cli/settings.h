@@ -17,6 +17,7 @@
 #include "cli/hand_off_flags.h"
 #include "cli/loading.h"
 #include "cli/rank_flags.h"
+#include "eval/eval.h"
 #include "router/options.h"
 #include "server/log.h"
 #include "server/server.h"
@@ -36,6 +37,14 @@ struct PlanOptions {
   std::optional<int> gpus;
 };
 
+struct EvalOptions {
+  eval::Setting setting;
+  eval::NiahOptions niah;
+  eval::Gsm8kOptions gsm8k;
+  eval::CompareOptions compare;
+  eval::LoadOptions load;
+};
+
 // Everything that flags can set. A command reads the parts whose flags it takes.
 struct Settings {
   ModelOptions model;
@@ -52,6 +61,7 @@ struct Settings {
   ChatOptions chat;
   PlanOptions plan;
   BalanceOptions balance;
+  EvalOptions eval;
   ModelBenchOptions bench;
   ExchangeBenchOptions exchange;
   ExpertsBenchOptions experts;
