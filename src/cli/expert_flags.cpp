@@ -146,6 +146,9 @@ FlagGroup expert_flags() {
                &ExpertFlags::layers_per_chunk),
           kept("--eplb-min-rebalancing-utilization-threshold", "SHARE",
                "Move nothing while balancedness is above this (default 1)", &ExpertFlags::threshold),
+          kept("--enable-expert-distribution-metrics", "",
+               "Count the experts' load for the metrics and the dashboard (on by default)",
+               &ExpertFlags::counted),
           {"--expert-distribution-recorder-mode", "MODE",
            "stat, stat_approx, per_pass or per_token. Dumps go to SGLANG_EXPERT_DISTRIBUTION_RECORDER_DIR "
            "(default /tmp)",
@@ -163,6 +166,7 @@ FlagGroup expert_flags() {
 void resolve_experts(Settings& settings) {
   const ExpertFlags& flags = settings.placing;
   EngineOptions& engine = settings.model.engine;
+  engine.experts.counted = !flags.counted || flags.counted->on();
   if (!engine.experts.recorder) {
     pass_over({flags.recorder_steps}, settings, "there is no --expert-distribution-recorder-mode");
   } else if (flags.recorder_steps) {

@@ -25,6 +25,7 @@ struct ExpertFlags {
   Given layers_per_chunk;
   Given threshold;
 
+  Given counted;
   Given recorder_steps;
 };
 

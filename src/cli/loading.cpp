@@ -269,6 +269,8 @@ ServedModel served_model(const PreparedModel& model, Service& service) {
       .layout = exchange.layout,
       .exchange = exchange_name(exchange),
       .dual_batch = exchange.lanes > 1,
+      .summary = fmt::format("{}; {}", model.backends.front()->traits().name,
+                             describe_formats(model.config, model.plan.steps)),
       .experts = {.first_placement = model.plan.placement,
                   .first_layer = experts.layers.first,
                   .target = experts.target,

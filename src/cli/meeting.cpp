@@ -44,6 +44,7 @@ void add_experts(const Plan& plan, Terms& terms) {
             fmt::format("placement {:016x}", digest(plan.placement.cells)));
   terms.add("--ep-dispatch-algorithm", experts.choice == ReplicaChoice::kStatic ? "static" : "dynamic");
   terms.add("--eplb-algorithm", experts.target.groups > 1 ? "hierarchical" : "one pool");
+  terms.add("--enable-expert-distribution-metrics", experts.counted);
   terms.add("--enable-eplb", experts.rebalancing.has_value());
   const RebalanceOptions rebalancing = experts.rebalancing.value_or(RebalanceOptions{});
   terms.add("--eplb-rebalance-num-iterations or step_interval", rebalancing.interval_steps);

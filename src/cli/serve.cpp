@@ -20,6 +20,18 @@ std::string request_to_try(const Server& server, const ServedModel& model, bool 
       input);
 }
 
+ServedMemory served_memory(const Plan& plan) {
+  return {{{"weights", plan.weights_bytes()},
+           {"KV cache", plan.cache_bytes()},
+           {"workspace", plan.workspace_bytes()},
+           {"exchange", plan.exchange_bytes()},
+           {"expert counts and staging", plan.upkeep_bytes()},
+           {"graphs", plan.footprint.graph_bytes},
+           {"driver", plan.driver_bytes}},
+          plan.budget_bytes,
+          plan.memory.total_bytes};
+}
+
 void log_hand_off(const Settings& settings, const ServiceInfo& info, const Log& log) {
   const HandOffOptions& options = settings.model.engine.hand_off;
   if (info.takes_offers) {
@@ -71,10 +83,12 @@ void run_serve(Settings settings, const Log& log) {
         model.experts.dump_folder = std::filesystem::absolute(settings.dump_folder);
         model.fingerprint = fmt::format("model-{}/text-{}", fingerprint(prepared.terms),
                                         fingerprint(text_terms(prepared, settings.text)));
+        model.memory = served_memory(engine.plan());
         model.hand_off = settings.hand_off;
         if (engine.info().takes_offers)
           model.hand_off.outward_addresses = outward_addresses(settings.server.host);
         log_hand_off(settings, engine.info(), log);
+        log.info("Dashboard: {}/", server->url());
         log.info("A request to try: {}", request_to_try(*server, model, !settings.server.api_keys.empty()));
         server->run(model);
       },

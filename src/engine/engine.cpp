@@ -137,8 +137,8 @@ class NodeEngine final : public Engine {
     const ExpertPlan& plan = crew_.plan.steps.experts;
     uint64_t digest = 0;
     const auto add = [&](auto... values) { ((digest = mix64(digest + static_cast<uint64_t>(values))), ...); };
-    add(plan.rebalancing.has_value(), plan.recorder.has_value(), plan.recorder.value_or(RecorderMode{}),
-        plan.recorder_steps, plan.sample_steps);
+    add(plan.counts(), plan.rebalancing.has_value(), plan.recorder.has_value(),
+        plan.recorder.value_or(RecorderMode{}), plan.recorder_steps, plan.sample_steps);
     for (const ExpertId expert : crew_.plan.placement.cells) add(expert);
     const std::vector<uint64_t> all = crew_.everyone.gather_nodes<uint64_t>({&digest, 1});
     const auto odd = std::ranges::find_if(all, [&](uint64_t each) { return each != all.front(); });

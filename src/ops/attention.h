@@ -69,7 +69,7 @@ constexpr size_t cache_token_bytes(DType dtype, int width) {
 // Where an entry stands for several tokens it lies in the page of the last, which is the first to see it. So
 // a page's contents never depend on a later token.
 struct PagedCache {
-  void* data = nullptr;  // aligned to 1,024 bytes
+  void* data = nullptr;  // aligned to 64 bytes
   int page_size = 0;     // in tokens: 1 to 256, not only powers of two
   int page_count = 0;
   bool fp8 = false;          // or else the activation dtype

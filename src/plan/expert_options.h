@@ -30,6 +30,7 @@ struct ExpertOptions {
   ReplicaChoice choice = ReplicaChoice::kDynamic;
   bool keep_groups_on_nodes = true;  // where their number divides by the nodes'
   std::optional<RebalanceOptions> rebalancing;
+  bool counted = false;  // for the metrics, also without rebalancing or the recorder
   std::optional<RecorderMode> recorder;
   int recorder_steps = 1000;  // the latest are kept
 };

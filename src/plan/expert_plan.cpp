@@ -102,6 +102,7 @@ ExpertPlan plan_experts(const ExpertOptions& options, const ModelConfig& config,
                   .spare_rows = config.cut_layers + config.draft_layers,
                   .experts = rule.experts,
                   .choice = options.choice,
+                  .counted = options.counted && config.layers > config.dense_layers,
                   .recorder = options.recorder,
                   .sample_steps = kLongestSample};
   plan.redundant = blocks > 1 ? redundant_experts(options, rule.experts, blocks) : 0;

@@ -34,13 +34,14 @@ struct ExpertPlan {
   BalanceTarget target;
   ReplicaChoice choice = ReplicaChoice::kDynamic;
   std::optional<RebalanceOptions> rebalancing;  // with a window
+  bool counted = false;
   std::optional<RecorderMode> recorder;
   int recorder_steps = 0;  // kept apart; zero where only their sum is kept
   int sample_steps = 0;    // after which counts go to the host
 
   int slots_per_block() const { return target.slots / target.blocks; }
   TableLayout tables() const { return {experts, target.blocks, slots_per_block()}; }
-  bool counts() const { return rebalancing || recorder; }
+  bool counts() const { return counted || rebalancing || recorder; }
   bool records_slots() const { return recorder >= RecorderMode::kPerPass; }
 };
 

@@ -44,6 +44,7 @@ struct ExpertStats {
   // so. It is 1 until there has been a step.
   double balancedness = 1;
   Counts rows;             // [layers, ranks]: the picks that each rank's experts have served since start-up
+  Counts picks;            // [layers, experts], likewise
   int64_t rebalances = 0;  // finished
   int64_t skipped = 0;     // as not worth their copies
   int64_t moved_experts = 0;

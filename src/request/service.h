@@ -105,7 +105,7 @@ class Service {
 
   // Requests submitted after this reuse nothing that was computed before it.
   virtual void flush_prefix_cache() = 0;
-  // Null unless experts' load is counted, for the recorder or for rebalancing.
+  // Null unless experts' load is counted.
   virtual ExpertService* experts() { return nullptr; }
 };
 

@@ -14,7 +14,7 @@ std::string list_servers(const Fleet& fleet) {
     out.begin_object()
         .field("url", server->member().url.text())
         .field("role", name_of(server->member().duty));
-    out.field("state", server->draining ? "draining" : server->is_up() ? "up" : "down");
+    out.field("state", server->state());
     out.field("fault", server->is_up() ? std::nullopt : std::optional(server->fault()));
     out.field("numerics", server->identity().numerics)
         .field("requests_in_progress", server->counts.in_progress);

@@ -7,8 +7,10 @@
 #include <future>
 #include <thread>
 
+#include "dashboard/dashboard.h"
 #include "http/server.h"
 #include "router/broadcast.h"
+#include "router/census.h"
 #include "router/reports.h"
 #include "server/api.h"
 #include "server/body.h"
@@ -59,11 +61,12 @@ Duty read_duty(const Field& role) {
 // All that lives on the network's thread.
 struct Parts {
   Parts(const Setting& setting, const std::string& admin_key)
-      : fleet(setting), relays(setting, fleet), broadcasts(admin_key) {}
+      : fleet(setting), relays(setting, fleet), broadcasts(admin_key), census(setting, fleet) {}
 
   Fleet fleet;
   Relays relays;
   Broadcasts broadcasts;
+  Census census;
 };
 
 }  // namespace
@@ -83,6 +86,7 @@ class Router::Impl final : public http::Handler {
   void run() {
     if (server_.handle_signals) http_.on_signal([this] { stop(); });
     log_.info("Routing at {}", http_.url());
+    log_.info("Dashboard: {}/", http_.url());
     if (!http_.is_loopback() && keys_.user.empty())
       log_.warn("Anyone who can reach this address can use the model; --api-key asks them for a key");
     on_network([this] { parts_.emplace(Setting{http_, options_, log_}, server_.admin_api_key); });
@@ -123,7 +127,7 @@ class Router::Impl final : public http::Handler {
         {"/generate", &Impl::generate},        {"/health", &Impl::health},
         {"/health_generate", &Impl::health},   {"/metrics", &Impl::metrics},
         {"/flush_cache", &Impl::flush_caches}, {"/reset_prefix_cache", &Impl::flush_caches},
-        {"/abort_request", &Impl::abort},
+        {"/abort_request", &Impl::abort},      {"/status", &Impl::status},
     };
     if (const Api::Route* rules = Api::find_route(path)) {
       for (const auto& [own, serve] : kShared) {
@@ -152,6 +156,7 @@ class Router::Impl final : public http::Handler {
   }
 
   std::optional<http::Response> screen(const http::Request& head) override {
+    if (auto file = dashboard_file(head)) return file;
     const std::optional<Route> route = find_route(head.path);
     const Api::Route* rules = route ? &route->rules : nullptr;
     std::optional<ApiError> error = Api::objection(head, rules, keys_);
@@ -213,6 +218,8 @@ class Router::Impl final : public http::Handler {
   void metrics(http::Request&, Call& call) {
     call.answer({.content_type = kMetricsType, .body = scrape(parts_->fleet, parts_->relays)});
   }
+
+  void status(http::Request&, Call& call) { parts_->census.answer(std::move(call)); }
 
   void flush_caches(http::Request& request, Call& call) {
     for (const auto& server : parts_->fleet.servers()) server->prefixes.clear();

@@ -38,6 +38,7 @@ class Upstream {
   const Member& member() const { return member_; }
   std::string name() const;  // "the decode server at http://..."
   bool is_up() const { return fault_.empty(); }
+  const char* state() const { return draining ? "draining" : is_up() ? "up" : "down"; }
   const std::string& fault() const { return fault_; }
   const Identity& identity() const { return identity_; }
   const std::string& address() const { return checks_.address(); }

@@ -9,6 +9,7 @@
 #include "core/units.h"
 #include "server/expert_metrics.h"
 #include "server/hand_off_metrics.h"
+#include "server/live_status.h"
 #include "server/status.h"
 #include "server/tokenize.h"
 
@@ -64,6 +65,7 @@ const Api::Route* Api::find_route(std::string_view path) {
       {"/server_info", "GET", kUser, &Api::describe<server_info>},
       {"/get_server_info", "GET", kUser, &Api::describe<server_info>},
       {"/v1/loads", "GET", kUser, &Api::loads, kMonitoring},
+      {"/status", "GET", kUser, &Api::status, kMonitoring},
       {"/health", "GET", kOpen, &Api::health, kRoutine},
       {"/health_generate", "GET", kOpen, &Api::health_generate, kRoutine},
       {"/metrics", "GET", kOpen, &Api::metrics, kMonitoring},
@@ -188,6 +190,10 @@ void Api::metrics(const http::Request&, Call& call) {
 
 void Api::loads(const http::Request&, Call& call) {
   call.answer(json_response(load_report(model_, metrics_.loads())));
+}
+
+void Api::status(const http::Request&, Call& call) {
+  call.answer(json_response(live_status(model_, metrics_.loads())));
 }
 
 void Api::models(const http::Request&, Call& call) {

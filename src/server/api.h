@@ -67,6 +67,7 @@ class Api {
   void health_generate(const http::Request& request, Call& call);
   void metrics(const http::Request& request, Call& call);
   void loads(const http::Request& request, Call& call);
+  void status(const http::Request& request, Call& call);
   void models(const http::Request& request, Call& call);
   void one_model(const http::Request& request, Call& call);
   void flush_cache(const http::Request& request, Call& call);

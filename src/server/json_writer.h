@@ -41,6 +41,8 @@ class JsonWriter {
     return maybe ? value(*maybe) : value(nullptr);
   }
 
+  JsonWriter& literal(std::string_view text);  // which must be JSON
+
   template <class T>
   JsonWriter& field(std::string_view name, const T& content) {
     return key(name).value(content);
@@ -52,7 +54,6 @@ class JsonWriter {
  private:
   JsonWriter& begin(char bracket);
   JsonWriter& end(char bracket);
-  JsonWriter& literal(std::string_view text);
   void separate();
   void append_escaped(std::string_view text);
 

@@ -314,7 +314,14 @@ std::vector<Load> Metrics::loads() {
   std::vector<Load> loads;
   for (size_t group = 0; group < groups_.size(); ++group) {
     const std::lock_guard lock(groups_[group]->mutex);
-    loads.push_back(describe_load(service_.info(), stats.groups.at(group), groups_[group]->rate));
+    const Series& s = *groups_[group];
+    Load& load = loads.emplace_back(describe_load(service_.info(), stats.groups.at(group), s.rate));
+    const auto first = s.first_token[0]->Collect().histogram;
+    load.prompt_tokens = static_cast<int64_t>(s.prompt_tokens[0]->Value());
+    load.generated_tokens = static_cast<int64_t>(s.generated_tokens[0]->Value());
+    load.first_tokens = static_cast<int64_t>(first.sample_count);
+    load.first_token_seconds = first.sample_sum;
+    load.later_token_seconds = s.between_tokens[0]->Collect().histogram.sample_sum;
   }
   return loads;
 }

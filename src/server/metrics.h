@@ -33,6 +33,13 @@ struct Load {
   double pool_usage = 0;
   double tokens_per_second = 0;  // generated, over the last few seconds
   double hit_rate = 0;           // of the prefix cache, since start-up
+
+  // Totals since start-up.
+  int64_t prompt_tokens = 0;
+  int64_t generated_tokens = 0;
+  int64_t first_tokens = 0;
+  double first_token_seconds = 0;  // that they were waited for
+  double later_token_seconds = 0;  // likewise, of all the others
 };
 
 // The Prometheus series, under both vLLM's names and SGLang's, for each attention group. Safe to use from any

@@ -33,6 +33,13 @@ struct ServedHandOff {
   std::vector<std::string> outward_addresses;  // this server's own, if it listens on every interface
 };
 
+// Of the fullest rank that attends.
+struct ServedMemory {
+  std::vector<std::pair<std::string_view, size_t>> parts;
+  size_t allowed_bytes = 0;
+  size_t device_bytes = 0;
+};
+
 // A loaded model, as the API sees it.
 struct ServedModel {
   Service& service;
@@ -54,6 +61,8 @@ struct ServedModel {
   Layout layout;
   std::string_view exchange = "none";  // or auto, low_latency or high_throughput
   bool dual_batch = false;
+  std::string summary;  // the device and the formats, in words
+  ServedMemory memory;
 
   ServedExperts experts;
   ServedHandOff hand_off;

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/units.h"
+#include "dashboard/dashboard.h"
 #include "http/server.h"
 #include "server/api.h"
 
@@ -118,6 +119,7 @@ class Server::Impl final : public http::Handler {
   }
 
   std::optional<http::Response> screen(const http::Request& head) override {
+    if (auto file = dashboard_file(head)) return file;
     const Api::Route* route = Api::find_route(head.path);
     const std::optional<ApiError> error = objection(head, route);
     return error ? std::optional(Api::refusal(head, route, *error, log_)) : std::nullopt;

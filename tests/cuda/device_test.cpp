@@ -45,7 +45,7 @@ TEST_F(Refusal, SaysWhatIsMissing) {
 
 TEST_F(Refusal, TheBackEndStartsOrGivesThisMachinesReason) {
   if (const std::optional<std::string> reason = why_no_cuda_device()) {
-    EXPECT_THAT(make_cuda_backend, ThrowsMessage<Error>(*reason));
+    EXPECT_THAT([] { make_cuda_backend(); }, ThrowsMessage<Error>(*reason));
   } else {
     EXPECT_EQ(make_cuda_backend()->traits().kernels, "sm_90a");
   }

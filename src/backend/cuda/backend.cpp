@@ -61,7 +61,15 @@ void prepare_cuda_for_ranks() { cuda::prepare_for_waiting_kernels(); }
 
 std::optional<std::string> why_no_cuda_device() { return cuda::why_refused(cuda::probe_device()); }
 
-std::unique_ptr<Backend> make_cuda_backend() { return std::move(make_cuda_backends(0, 1, 1)[0]); }
+std::unique_ptr<Backend> make_cuda_backend(int gpu) {
+  const cuda::DeviceReport report = cuda::probe_device(gpu);
+  if (const std::optional<std::string> reason = cuda::why_refused(report)) fail("{}", *reason);
+  return std::make_unique<CudaBackend>(report.name, cuda::Partition::divide(gpu, 1)[0], Commons{});
+}
+
+void borrow_cuda_stream(Stream& stream, void* other) {
+  cuda::borrow(stream, static_cast<cudaStream_t>(other));
+}
 
 std::vector<std::unique_ptr<Backend>> make_cuda_backends(int first_rank, int ranks, int ranks_per_gpu) {
   require(ranks > 0 && ranks_per_gpu > 0, "cannot open {} ranks with {} on each GPU", ranks, ranks_per_gpu);

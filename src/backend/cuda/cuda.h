@@ -16,8 +16,11 @@ void prepare_cuda_for_ranks();
 // Why the first visible GPU cannot be used, or nothing if it can. Safe to call without a GPU or a driver.
 std::optional<std::string> why_no_cuda_device();
 
-// The first visible GPU. Throws Error with the reason above.
-std::unique_ptr<Backend> make_cuda_backend();
+// One visible GPU. Throws Error with a reason like the above.
+std::unique_ptr<Backend> make_cuda_backend(int gpu = 0);
+// Sends the later work of such a back end's stream to `other`, which is another library's cudaStream_t. It is
+// called again whenever that library has put work of its own there.
+void borrow_cuda_stream(Stream& stream, void* other);
 
 // The back ends of a node's ranks, which are numbered from `first_rank`. They take the visible GPUs in order,
 // `ranks_per_gpu` to each, and reach each other's memory. Up to 8 on a GPU have multiprocessors of their own,

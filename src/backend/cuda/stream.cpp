@@ -41,6 +41,8 @@ class CudaStream final : public Stream {
  public:
   explicit CudaStream(DeviceMemory& memory) : memory_(memory), queue_(memory.make_queue()) {}
 
+  void borrow(cudaStream_t stream) { queue_->borrow(stream); }
+
   void embed(const EmbedArgs& args) override { run(cuda::embed, args, args.out); }
   void norm(const NormArgs& args) override { run(cuda::norm, args, args.input); }
   void quantize(const Operand& operand) override { run(cuda::quantize, operand, operand.values); }
@@ -167,5 +169,7 @@ class CudaStream final : public Stream {
 }  // namespace
 
 std::unique_ptr<Stream> make_stream(DeviceMemory& memory) { return std::make_unique<CudaStream>(memory); }
+
+void borrow(Stream& stream, cudaStream_t other) { dynamic_cast<CudaStream&>(stream).borrow(other); }
 
 }  // namespace baleen::cuda

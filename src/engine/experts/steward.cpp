@@ -27,7 +27,8 @@ Steward::Steward(const Plan& plan, Switchboard& switchboard, Network* network, c
       failed_(failed),
       latest_load_(kLatestSteps),
       placement_(plan.placement),
-      stats_{.rows = Counts::filled(plan_.layers.end(), layout_.ranks())},
+      stats_{.rows = Counts::filled(plan_.layers.end(), layout_.ranks()),
+             .picks = Counts::filled(plan_.layers.end(), plan_.experts)},
       record_(empty_record()),
       depot_(layout_, network, failed),
       channel_(network, Topic::kExperts, std::bind_front(&Steward::hear, this), failed) {
@@ -169,6 +170,7 @@ void Steward::take_sample(const Tidings& sample, Lock& lock) {
     for (int rank = holders.first; rank < holders.end(); ++rank)
       stats_.rows[layer][rank] += by_block[layer][layout_.block_of(rank)];
   }
+  add(stats_.picks, by_expert);
   latest_load_.add(by_block, sample.steps);
   stats_.balancedness = balancedness(latest_load_.sum());
 

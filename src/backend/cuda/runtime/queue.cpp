@@ -47,7 +47,7 @@ void Queue::launch_untyped(const char* name, const void* kernel, const LaunchSha
 
   cudaLaunchAttribute attributes[2] = {};
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[0].val.programmaticStreamSerializationAllowed = std::exchange(may_start_early_, true) ? 1 : 0;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {shape.cluster.x, shape.cluster.y, shape.cluster.z};
   const cudaLaunchConfig_t config = {

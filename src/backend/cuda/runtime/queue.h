@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 #include <unordered_set>
 #include <utility>
@@ -37,7 +38,14 @@ class Queue {
   Queue(OwnedStream stream, int sm_count) : stream_(std::move(stream)), sm_count_(sm_count) {}
   ~Queue() { cudaStreamSynchronize(handle()); }
 
-  cudaStream_t handle() const { return stream_.get(); }
+  // From now on work goes on another library's stream. That library may have just written what a kernel
+  // takes for weights, so the next one starts only when all before it have ended.
+  void borrow(cudaStream_t stream) {
+    borrowed_ = stream;
+    may_start_early_ = false;
+  }
+
+  cudaStream_t handle() const { return borrowed_.value_or(stream_.get()); }
   int sm_count() const { return sm_count_; }
   uint64_t launches() const { return launches_; }
 
@@ -56,6 +64,8 @@ class Queue {
   void prepare(const char* name, const void* kernel);
 
   OwnedStream stream_;
+  std::optional<cudaStream_t> borrowed_;
+  bool may_start_early_ = true;
   int sm_count_ = 0;
   uint64_t launches_ = 0;
   std::unordered_set<const void*> prepared_;

@@ -1,0 +1,6 @@
+baleen_library(dashboard SOURCES dashboard.cpp PUBLIC baleen_http)
+baleen_embed(baleen_dashboard index.html kPage)
+baleen_embed(baleen_dashboard style.css kStyle)
+baleen_embed(baleen_dashboard chat.js kChatScript)
+baleen_embed(baleen_dashboard page.js kPageScript)
+baleen_embed(baleen_dashboard watch.js kWatchScript)
