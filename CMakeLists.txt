@@ -11,6 +11,7 @@ include(cmake/targets.cmake)
 
 # Every folder with a CMakeLists.txt is a target, and its links say what it may use.
 baleen_add_folders(src src/backend)
+include(cmake/package.cmake)
 if(BALEEN_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)

@@ -20,10 +20,12 @@ class FailedTest : public Error {
   int status_;
 };
 
-// The whole program. Returns the exit status: 0, 1 for a failure, 2 for a fault in the command line, or a FailedTest's.
+// The whole program. Returns the exit status: 0, 1 for a failure, 2 for a fault in the command line, or a
+// FailedTest's.
 int run_program(std::span<const std::string> words, std::span<const std::string> environment);
 
 void run_serve(Settings settings, const Log& log);
+void serve_on(const BackendOpener& open, Settings settings, const Log& log);
 void run_route(Settings settings, const Log& log);
 void run_plan(Settings settings, const Log& log);
 void run_balance(Settings settings, const Log& log);

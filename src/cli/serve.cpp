@@ -67,13 +67,15 @@ void follow(Engine& engine, const Log& log) {
 
 }  // namespace
 
-void run_serve(Settings settings, const Log& log) {
+void run_serve(Settings settings, const Log& log) { serve_on(open_backends, std::move(settings), log); }
+
+void serve_on(const BackendOpener& open, Settings settings, const Log& log) {
   std::signal(SIGPIPE, SIG_IGN);  // the log's reader may leave
   std::optional<Server> server;
   if (settings.model.node.index == 0) server.emplace(settings.server, log);
   if (!server) settings.text.enabled = false;
   if (server && settings.model.engine.experts.recorder) check_dump_folder(settings.dump_folder);
-  PreparedModel prepared = prepare_model(settings.model, settings.text, log);
+  PreparedModel prepared = prepare_model(settings.model, settings.text, log, open);
   with_engine(
       prepared, log,
       [&](Engine& engine) {

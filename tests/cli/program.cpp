@@ -10,12 +10,12 @@
 
 namespace baleen {
 
-Outcome run(const std::string& arguments, std::string_view input) {
+Outcome run(const std::string& arguments, std::string_view input, std::string_view variables) {
   const TemporaryFolder folder;
   write_file(folder.path() / "in", input);
-  const int status = std::system(
-      fmt::format("cd '{}' && '{}' {} <in >out 2>err", folder.path().string(), BALEEN_PROGRAM, arguments)
-          .c_str());
+  const int status = std::system(fmt::format("cd '{}' && {} '{}' {} <in >out 2>err", folder.path().string(),
+                                             variables, BALEEN_PROGRAM, arguments)
+                                     .c_str());
   const auto read = [&](const char* name) {
     std::ifstream file(folder.path() / name);
     return std::string(std::istreambuf_iterator<char>(file), {});

@@ -13,8 +13,8 @@ struct Outcome {
   std::string err;
 };
 
-// `arguments` go through the shell.
-Outcome run(const std::string& arguments, std::string_view input = "");
+// `arguments` and `variables` go through the shell.
+Outcome run(const std::string& arguments, std::string_view input = "", std::string_view variables = "");
 
 // It must fail before any weight has been loaded.
 void expect_failure(const std::string& arguments, int status, const std::string& message);

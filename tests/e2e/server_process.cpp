@@ -66,9 +66,9 @@ ServerProcess::ServerProcess(const Launch& launch, NoWait) {
 
   std::vector<std::string> words = {launch.program,
                                     "serve",
-                                    model,
+                                    launch.checkpoint.empty() ? model.string() : launch.checkpoint,
                                     "--port=0",
-                                    "--load-format=dummy",
+                                    launch.checkpoint.empty() ? "--load-format=dummy" : "--load-format=auto",
                                     "--device=" + launch.device,
                                     "--threads=1",
                                     "--served-model-name=tiny"};

@@ -22,6 +22,7 @@ struct Launch {
   std::string program = BALEEN_BINARY;
   bool routes = false;                       // it is a router, and of the above only the flags count
   std::map<std::string, std::string> files;  // for the model's folder, by path
+  std::string checkpoint;                    // a folder to serve in place of the tiny model
 
   std::string config_json() const;
 };
@@ -33,6 +34,7 @@ class ServerProcess {
 
   // Returns once it is serving, or throws Error with its log.
   explicit ServerProcess(const std::vector<std::string>& flags = {});
+  explicit ServerProcess(const Launch& launch) : ServerProcess(launch, NoWait{}) { await_serving(); }
   // Returns at once, since one node of several cannot start alone.
   struct NoWait {};
   ServerProcess(const Launch& launch, NoWait);
