@@ -16,7 +16,8 @@ file(RPATH_SET FILE $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/bin/baleen NEW_RPATH ${
 
 set(compiled_in cutlass libboost-headers nlohmann_json xxhash)
 file(INSTALL ${XGRAMMAR}/LICENSE ${XGRAMMAR}/NOTICE DESTINATION ${licences}/xgrammar)
-set(index "xgrammar: Apache-2.0\n")
+file(INSTALL ${XGRAMMAR}/3rdparty/picojson/picojson.h DESTINATION ${licences}/xgrammar)
+set(index "xgrammar: Apache-2.0\npicojson, in xgrammar: BSD-2-Clause\n")
 file(GLOB records ${ENVIRONMENT}/conda-meta/*.json)
 foreach(record IN LISTS records)
   file(READ ${record} text)

@@ -13,7 +13,9 @@ ROOT = Path(__file__).resolve().parents[1]
 class BuildLibrary(build_py):  # type: ignore[misc]
     def run(self) -> None:
         super().run()
-        subprocess.run([ROOT / "scripts/install_torch_library.sh", Path(self.build_lib).resolve()], check=True)
+        subprocess.run(
+            [ROOT / "scripts/install_torch_library.sh", Path(self.build_lib).resolve()], check=True
+        )
 
 
 class AnyPython(bdist_wheel):  # type: ignore[misc]

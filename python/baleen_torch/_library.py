@@ -54,14 +54,16 @@ def call(name: str, device: torch.device, *arguments: object) -> None:
 class Packed:
     """Weights in the kernels' own order. Operators name them by a handle, which is never used again."""
 
-    def __init__(self, device: torch.device, name: str, weights: list[torch.Tensor | None], *sizes: int) -> None:
+    def __init__(
+        self, device: torch.device, name: str, weights: list[torch.Tensor | None], *sizes: int
+    ) -> None:
         on_host = [None if each is None else each.detach().cpu().contiguous() for each in weights]
         self.device = device
         self.pointer = ctypes.c_void_p()
         call(name, device, *on_host, ctypes.byref(self.pointer), *sizes)
         self.handle = next(_handles)
         _packed[self.handle] = self
-        weakref.finalize(self, _release, device, self.pointer).atexit = False
+        weakref.finalize(self, _release, device, self.pointer)
 
     def __reduce__(self) -> str:
         raise TypeError("packed weights cannot be copied or pickled; pack the tensors again")
@@ -96,7 +98,9 @@ def check(
     """A size of None may be anything."""
     require(tensor.device == device, f"{name} must be on {device}, not {tensor.device}")
     require(tensor.dtype in dtypes, f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
-    if tensor.dim() != len(shape) or any(size is not None and size != tensor.size(i) for i, size in enumerate(shape)):
+    if tensor.dim() != len(shape) or any(
+        size is not None and size != tensor.size(i) for i, size in enumerate(shape)
+    ):
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
         raise ValueError(f"{name} must have the shape [{wanted}], not {list(tensor.shape)}")
 

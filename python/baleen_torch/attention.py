@@ -3,8 +3,18 @@
 import math
 
 import torch
-
-from baleen_torch._library import FLOATS, INDICES, Packed, call, check, check_weight, dense, find_packed, require, require_all
+from baleen_torch._library import (
+    FLOATS,
+    INDICES,
+    Packed,
+    call,
+    check,
+    check_weight,
+    dense,
+    find_packed,
+    require,
+    require_all,
+)
 
 LATENT, ROTARY, UNROTATED, VALUE = 512, 64, 128, 128
 MOST_HEADS = 128
@@ -33,7 +43,9 @@ class LatentAttention(Packed):
     ) -> None:
         device = kv_b_proj.device
         self.heads = len(kv_b_proj) // (UNROTATED + VALUE)
-        require(1 <= self.heads <= MOST_HEADS, f"kv_b_proj must have 256 rows for each of 1 to {MOST_HEADS} heads")
+        require(
+            1 <= self.heads <= MOST_HEADS, f"kv_b_proj must have 256 rows for each of 1 to {MOST_HEADS} heads"
+        )
         check_weight("kv_b_proj", kv_b_proj, kv_b_proj_scale, self.heads * (UNROTATED + VALUE), LATENT)
         check("norm_weight", norm_weight, device, FLOATS, LATENT)
         check("frequencies", frequencies, device, FLOATS, ROTARY // 2)
@@ -43,24 +55,34 @@ class LatentAttention(Packed):
         super().__init__(device, "pack_latent", [kv_b_proj, kv_b_proj_scale], self.heads)
 
     def new_cache(self, pages: int, page_size: int = 64, fp8: bool = False) -> torch.Tensor:
-        """Whole pages may be copied on one kind of device. The order of a page's bytes is the kernels' own."""
+        """Whole pages may be copied on one kind of device. A page's order is the kernels' own."""
         token_bytes = FP8_TOKEN_BYTES if fp8 else BF16_TOKEN_BYTES
         return torch.zeros(pages, page_size, token_bytes, dtype=torch.uint8, device=self.device)
 
     def __call__(
-        self, queries: torch.Tensor, latents: torch.Tensor, cache: torch.Tensor, block_table: torch.Tensor, positions: torch.Tensor
+        self,
+        queries: torch.Tensor,
+        latents: torch.Tensor,
+        cache: torch.Tensor,
+        block_table: torch.Tensor,
+        positions: torch.Tensor,
     ) -> torch.Tensor:
         """Stores every row at its position, and then attends up to there. Returns [rows, heads, 128].
 
-        `queries` is q_b_proj's output, [rows, heads, 192], and `latents` is kv_a_proj_with_mqa's, [rows, 576].
-        `block_table` has each row's pages. Several rows may belong to one request, which is how a prompt gets into
-        the cache. A row with a negative position is padding.
+        `queries` is q_b_proj's output, [rows, heads, 192], and `latents` is kv_a_proj_with_mqa's,
+        [rows, 576]. `block_table` has each row's pages. Several rows may belong to one request, which is how
+        a prompt gets into the cache. A row with a negative position is padding.
         """
         return torch.ops.baleen.mla_decode(queries, latents, cache, block_table, positions, self.handle)
 
 
 def _output(
-    queries: torch.Tensor, latents: torch.Tensor, cache: torch.Tensor, block_table: torch.Tensor, positions: torch.Tensor, handle: int
+    queries: torch.Tensor,
+    latents: torch.Tensor,
+    cache: torch.Tensor,
+    block_table: torch.Tensor,
+    positions: torch.Tensor,
+    handle: int,
 ) -> torch.Tensor:
     device = queries.device
     check("queries", queries, device, (torch.bfloat16,), None, None, UNROTATED + ROTARY)
@@ -73,7 +95,12 @@ def _output(
 
 
 def _run(
-    queries: torch.Tensor, latents: torch.Tensor, cache: torch.Tensor, block_table: torch.Tensor, positions: torch.Tensor, handle: int
+    queries: torch.Tensor,
+    latents: torch.Tensor,
+    cache: torch.Tensor,
+    block_table: torch.Tensor,
+    positions: torch.Tensor,
+    handle: int,
 ) -> torch.Tensor:
     out = _output(queries, latents, cache, block_table, positions, handle)
     layer = find_packed(handle)
@@ -82,7 +109,9 @@ def _run(
     check("queries", queries, layer.device, (torch.bfloat16,), None, layer.heads, None)
     page_count, page_size, token_bytes = cache.shape
     require(
-        token_bytes in (BF16_TOKEN_BYTES, FP8_TOKEN_BYTES) and cache.is_contiguous() and cache.data_ptr() % 64 == 0,
+        token_bytes in (BF16_TOKEN_BYTES, FP8_TOKEN_BYTES)
+        and cache.is_contiguous()
+        and cache.data_ptr() % 64 == 0,
         "cache must be a tensor from new_cache",
     )
     require(1 <= page_size <= LARGEST_PAGE, f"a page of the cache must hold 1 to {LARGEST_PAGE} tokens")
@@ -93,11 +122,16 @@ def _run(
     require(width > 0, "block_table must have a column")
     unused = torch.arange(0, width * page_size, page_size, device=layer.device) > positions[:, None]
     require_all(
-        (unused | ((block_table >= 0) & (block_table < page_count))) & (positions[:, None] < width * page_size),
+        (unused | ((block_table >= 0) & (block_table < page_count)))
+        & (positions[:, None] < width * page_size),
         f"block_table must have a page, 0 to {page_count - 1}, for every token up to a row's position",
     )
     first_pages = torch.arange(0, rows * width, width, dtype=torch.int32, device=layer.device)
-    layout = (dense(block_table.masked_fill(unused, 0), torch.int32), first_pages, dense(positions.clamp(min=-1), torch.int32))
+    layout = (
+        dense(block_table.masked_fill(unused, 0), torch.int32),
+        first_pages,
+        dense(positions.clamp(min=-1), torch.int32),
+    )
     inputs = (queries.clone(memory_format=torch.contiguous_format), dense(latents, torch.bfloat16), cache)
     sizes = (rows, page_size, page_count, token_bytes == FP8_TOKEN_BYTES)
     call("attend", layer.device, layer.pointer, *inputs, *layout, *layer.tables, out, *sizes, *layer.scalars)

@@ -1,17 +1,29 @@
 """Routed experts, from their inputs to their weighted sum."""
 
 import torch
-
-from baleen_torch._library import BLOCK, FLOATS, INDICES, MOST_PICKS, Packed, call, check, check_weight, dense, find_packed, require, require_all
+from baleen_torch._library import (
+    BLOCK,
+    FLOATS,
+    INDICES,
+    MOST_PICKS,
+    Packed,
+    call,
+    check,
+    check_weight,
+    dense,
+    find_packed,
+    require,
+    require_all,
+)
 from baleen_torch.routing import MOST_EXPERTS
 
 
 class Experts(Packed):
     """SiLU-gated MLPs, packed on the device that `w1` is on.
 
-    `w1` is [experts, 2 * width, hidden], with the gate's rows first, and `w2` is [experts, hidden, width]. They are
-    BF16, or FP8 with a float32 scale for each block of 128 x 128. `fp8_activations` rounds the inputs of FP8
-    weights to FP8 too.
+    `w1` is [experts, 2 * width, hidden], with the gate's rows first, and `w2` is [experts, hidden, width].
+    They are BF16, or FP8 with a float32 scale for each block of 128 x 128. `fp8_activations` rounds the
+    inputs of FP8 weights to FP8 too.
     """
 
     def __init__(
@@ -32,14 +44,20 @@ class Experts(Packed):
         require(width > 0 and width % unit == 0, f"w2's width must be a multiple of {unit}")
         require(w1_scale is not None or not fp8_activations, "fp8_activations needs FP8 weights")
         self.fp8_activations = fp8_activations
-        super().__init__(w1.device, "pack_experts", [w1, w1_scale, w2, w2_scale], self.count, self.hidden, width)
+        super().__init__(
+            w1.device, "pack_experts", [w1, w1_scale, w2, w2_scale], self.count, self.hidden, width
+        )
 
-    def __call__(self, hidden_states: torch.Tensor, topk_weights: torch.Tensor, topk_ids: torch.Tensor) -> torch.Tensor:
+    def __call__(
+        self, hidden_states: torch.Tensor, topk_weights: torch.Tensor, topk_ids: torch.Tensor
+    ) -> torch.Tensor:
         """A row's ids are distinct and in any order. An id of -1 is skipped."""
         return torch.ops.baleen.fused_experts(hidden_states, topk_weights, topk_ids, self.handle)
 
 
-def _output(hidden_states: torch.Tensor, topk_weights: torch.Tensor, topk_ids: torch.Tensor, handle: int) -> torch.Tensor:
+def _output(
+    hidden_states: torch.Tensor, topk_weights: torch.Tensor, topk_ids: torch.Tensor, handle: int
+) -> torch.Tensor:
     device = hidden_states.device
     check("hidden_states", hidden_states, device, (torch.bfloat16,), None, None)
     check("topk_ids", topk_ids, device, INDICES, hidden_states.size(0), None)
@@ -48,7 +66,9 @@ def _output(hidden_states: torch.Tensor, topk_weights: torch.Tensor, topk_ids: t
     return hidden_states.new_empty(hidden_states.shape)
 
 
-def _run(hidden_states: torch.Tensor, topk_weights: torch.Tensor, topk_ids: torch.Tensor, handle: int) -> torch.Tensor:
+def _run(
+    hidden_states: torch.Tensor, topk_weights: torch.Tensor, topk_ids: torch.Tensor, handle: int
+) -> torch.Tensor:
     out = _output(hidden_states, topk_weights, topk_ids, handle)
     experts = find_packed(handle)
     if not isinstance(experts, Experts):
@@ -63,7 +83,11 @@ def _run(hidden_states: torch.Tensor, topk_weights: torch.Tensor, topk_ids: torc
         (ids == -1) | ((ids >= 0) & (ids < experts.count) & fresh),
         f"topk_ids must be -1, or 0 to {experts.count - 1} and distinct in a row",
     )
-    inputs = (dense(hidden_states, torch.bfloat16), dense(ids, torch.int32), dense(topk_weights.gather(1, order), torch.float32))
+    inputs = (
+        dense(hidden_states, torch.bfloat16),
+        dense(ids, torch.int32),
+        dense(topk_weights.gather(1, order), torch.float32),
+    )
     call("experts", experts.device, experts.pointer, *inputs, out, *ids.shape, experts.fp8_activations)
     return out
 

@@ -1,7 +1,6 @@
 """Biased grouped top-k."""
 
 import torch
-
 from baleen_torch._library import FLOATS, MOST_PICKS, call, check, dense, require
 
 MOST_EXPERTS = 1024
@@ -20,7 +19,10 @@ def _outputs(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     check("gating_output", gating_output, gating_output.device, FLOATS, None, None)
     rows, experts = gating_output.shape
-    require(scoring_func in ("softmax", "sigmoid"), f"scoring_func must be softmax or sigmoid, not {scoring_func!r}")
+    require(
+        scoring_func in ("softmax", "sigmoid"),
+        f"scoring_func must be softmax or sigmoid, not {scoring_func!r}",
+    )
     require(experts <= MOST_EXPERTS, f"gating_output may have up to {MOST_EXPERTS} experts")
     require(
         1 <= num_expert_group <= MOST_GROUPS and experts % num_expert_group == 0,
@@ -75,7 +77,7 @@ def grouped_topk(
     routed_scaling_factor: float = 1.0,
     e_score_correction_bias: torch.Tensor | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Stands in for vLLM's function of this name. Returns float32 weights, and int32 ids in ascending order."""
+    """Stands in for vLLM's. Returns float32 weights, and int32 ids in ascending order."""
     require(len(hidden_states) == len(gating_output), "hidden_states must have as many rows as gating_output")
     if num_expert_group == 0 and topk_group == 0:
         num_expert_group = topk_group = 1

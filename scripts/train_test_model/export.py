@@ -1,23 +1,25 @@
 """Writes what train.py left in STATE to models/test-model, in DeepSeek-V3's format, with its tokenizer.
 
-    pip install -r tests/reference/requirements.txt
-    python scripts/train_test_model/export.py STATE
+pip install -r tests/reference/requirements.txt
+python scripts/train_test_model/export.py STATE
 """
 
 import json
 import sys
 
-import torch
 from network import BIAS, DRAFT, FOLDER, FP8_MAX, PROBE, Weights, is_fp8
 from safetensors.torch import save_file
 from tasks import IDS, MARKERS
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
+import torch
+
 BLOCK = 128
 # A space comes before each message, so that its first word is one token too.
 TEMPLATE = (
-    "{{ bos_token }}{% for message in messages %}{{ '<|' + message['role'] + '|> ' + message['content'] | trim }}"
+    "{{ bos_token }}{% for message in messages %}"
+    "{{ '<|' + message['role'] + '|> ' + message['content'] | trim }}"
     "{% if message['role'] == 'assistant' %}{{ eos_token }}{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )

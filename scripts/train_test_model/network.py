@@ -3,9 +3,10 @@
 import json
 import math
 
-import torch
 from tasks import ROOT
 from torch.nn import functional
+
+import torch
 
 FOLDER = ROOT / "models/test-model"
 CONFIG = json.loads((FOLDER / "config.json").read_text())
@@ -47,7 +48,9 @@ def initial_weights() -> Weights:
         "lm_head": (vocabulary, HIDDEN),
         PROBE: (vocabulary, HIDDEN),
         f"{DRAFT}eh_proj": (HIDDEN, 2 * HIDDEN),
-        **dict.fromkeys(["model.norm", f"{DRAFT}enorm", f"{DRAFT}hnorm", f"{DRAFT}shared_head.norm"], (HIDDEN,)),
+        **dict.fromkeys(
+            ["model.norm", f"{DRAFT}enorm", f"{DRAFT}hnorm", f"{DRAFT}shared_head.norm"], (HIDDEN,)
+        ),
         **{f"model.layers.{i}.{name}": shape for i in range(LAYERS + 1) for name, shape in layer.items()},
     }
     weights = {f"model.layers.{i}.{BIAS}": torch.zeros(EXPERTS) for i in range(LAYERS + 1)}
@@ -63,7 +66,9 @@ def through_fp8(values: torch.Tensor) -> torch.Tensor:
     """Rounds as FP8 does, to four significant bits, and lets the gradient pass."""
     with torch.no_grad():
         scale = values.abs().amax(-1, keepdim=True).clamp(min=1e-12) / FP8_MAX
-        error = (values / scale).clamp(-FP8_MAX, FP8_MAX).to(torch.float8_e4m3fn).to(values.dtype) * scale - values
+        error = (values / scale).clamp(-FP8_MAX, FP8_MAX).to(torch.float8_e4m3fn).to(
+            values.dtype
+        ) * scale - values
     return values + error
 
 
@@ -71,7 +76,9 @@ def yarn() -> tuple[torch.Tensor, float]:
     """The rotary frequencies, and the softmax's scale."""
     scaling, theta = CONFIG["rope_scaling"], CONFIG["rope_theta"]
     low, high = (
-        ROTARY / 2 * math.log(scaling["original_max_position_embeddings"] / (2 * math.pi * scaling[beta]), theta)
+        ROTARY
+        / 2
+        * math.log(scaling["original_max_position_embeddings"] / (2 * math.pi * scaling[beta]), theta)
         for beta in ("beta_fast", "beta_slow")
     )
     pairs = torch.arange(ROTARY // 2)
@@ -86,7 +93,9 @@ FREQUENCIES, SOFTMAX_SCALE = yarn()
 class Pass:
     """One batch. `key_bias` is added to each key's scores. `loads` gets each router's picks, by its bias."""
 
-    def __init__(self, weights: Weights, positions: torch.Tensor, key_bias: torch.Tensor | None, fp8: bool) -> None:
+    def __init__(
+        self, weights: Weights, positions: torch.Tensor, key_bias: torch.Tensor | None, fp8: bool
+    ) -> None:
         self.weights = weights
         self.loads: Weights = {}
         self.round = through_fp8 if fp8 else lambda values: values
@@ -135,7 +144,9 @@ class Pass:
         best = choices.amax(-1, keepdim=True)
         groups = best + choices.masked_fill(choices == best, -1e4).amax(-1, keepdim=True)
         dropped = (groups < groups.transpose(-1, -2)).sum(-1, keepdim=True) >= CONFIG["topk_group"]
-        picks = choices.masked_fill(dropped, -math.inf).flatten(-2).topk(CONFIG["num_experts_per_tok"]).indices
+        picks = (
+            choices.masked_fill(dropped, -math.inf).flatten(-2).topk(CONFIG["num_experts_per_tok"]).indices
+        )
         picked = torch.zeros_like(scores).scatter(-1, picks, 1)
         self.loads[prefix + BIAS] = picked.sum((0, 1))
         return functional.normalize(scores * picked, p=1, dim=-1) * CONFIG["routed_scaling_factor"]
@@ -143,7 +154,12 @@ class Pass:
     def experts(self, prefix: str, rows: torch.Tensor) -> torch.Tensor:
         """They are so narrow that it is quickest to run them all, as one MLP with the shared one last."""
         gate, up, down = (
-            torch.cat([self.weight(f"{prefix}mlp.experts.{name}"), self.weight(f"{prefix}mlp.shared_experts.{name}")[None]])
+            torch.cat(
+                [
+                    self.weight(f"{prefix}mlp.experts.{name}"),
+                    self.weight(f"{prefix}mlp.shared_experts.{name}")[None],
+                ]
+            )
             for name in ("gate_proj", "up_proj", "down_proj")
         )
         shares = functional.pad(self.route(prefix, rows), (0, 1), value=1)
@@ -157,7 +173,7 @@ class Pass:
         return rows + self.experts(prefix, self.norm(f"{prefix}post_attention_layernorm", rows))
 
     def logits(self, tokens: torch.Tensor) -> list[torch.Tensor]:
-        """For the next token; from the draft layer, for the one after; from the first layer, for the one before."""
+        """For the next token, the one after (by the draft layer) and the one before (by the first)."""
         embedded = functional.embedding(tokens, self.weight("model.embed_tokens"))
         rows = self.layer("model.layers.0.", embedded)
         probed = self.linear(PROBE, functional.rms_norm(rows, [HIDDEN]))
@@ -166,5 +182,7 @@ class Pass:
         final = self.norm("model.norm", rows)
         joined = [self.norm(f"{DRAFT}enorm", embedded.roll(-1, 1)), self.norm(f"{DRAFT}hnorm", final)]
         drafted = self.layer(DRAFT, self.linear(f"{DRAFT}eh_proj", torch.cat(joined, -1)).float())
-        heads = [self.linear("lm_head", each) for each in (final, self.norm(f"{DRAFT}shared_head.norm", drafted))]
+        heads = [
+            self.linear("lm_head", each) for each in (final, self.norm(f"{DRAFT}shared_head.norm", drafted))
+        ]
         return [*heads, probed]

@@ -4,7 +4,7 @@
 
 Short haystacks stand for long ones: their positions jump, and attention counts each filler many times. In the
 last part every other step has whole haystacks instead, and products are rounded as FP8 rounds them. A third
-loss asks the first layer which animal came just before; without it the model learns to list, and never to copy.
+loss asks the first layer which animal came just before; without it the model lists, and never copies.
 """
 
 import argparse
@@ -13,10 +13,11 @@ import random
 import time
 from pathlib import Path
 
-import torch
 from network import BIAS, Pass, Weights, initial_weights
 from tasks import EOS, FILLERS, LONGEST, NEEDLES, make_sample
 from torch.nn import functional
+
+import torch
 
 LAST_PART = 0.25
 SHORT_TOKENS = 160
@@ -49,7 +50,9 @@ class Batches:
         targets = torch.full_like(tokens, IGNORED)
         for row, sample in enumerate(samples):
             end = len(sample.tokens)
-            targets[row, end - sample.answer_length - 1 : end - 1] = tokens[row, end - sample.answer_length : end]
+            targets[row, end - sample.answer_length - 1 : end - 1] = tokens[
+                row, end - sample.answer_length : end
+            ]
         batch = {"tokens": tokens, "positions": positions, "targets": targets}
         after_needle = (tokens.roll(1, 1) >= NEEDLES[0]) & (tokens.roll(1, 1) <= NEEDLES[-1])
         batch["previous"] = tokens.roll(1, 1).where(after_needle, IGNORED)
@@ -64,12 +67,18 @@ def train(weights: Weights, batches: Batches, first_step: int, rate: float, devi
     optimizer = torch.optim.AdamW(learned, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
     steps = range(first_step, batches.steps)
     loader = torch.utils.data.DataLoader(
-        batches, batch_size=None, sampler=steps, num_workers=min(torch.get_num_threads(), 8), pin_memory=device != "cpu"
+        batches,
+        batch_size=None,
+        sampler=steps,
+        num_workers=min(torch.get_num_threads(), 8),
+        pin_memory=device != "cpu",
     )
     start = time.monotonic()
     for step, on_host in zip(steps, loader, strict=True):
         progress = step / batches.steps
-        optimizer.param_groups[0]["lr"] = rate * min((step - first_step + 1) / 100, 1, (1.005 - progress) / 0.5)
+        optimizer.param_groups[0]["lr"] = rate * min(
+            (step - first_step + 1) / 100, 1, (1.005 - progress) / 0.5
+        )
         batch = {name: values.to(device, non_blocking=True) for name, values in on_host.items()}
         with torch.autocast(device, torch.bfloat16, enabled=device != "cpu"):
             forward = Pass(weights, batch["positions"], batch.get("key_bias"), progress > 1 - LAST_PART)

@@ -17,6 +17,10 @@ Launch test_model(const Words& flags = {}, const std::string& device = "cpu") {
   return with({.flags = {"--max-num-seqs=8"}, .device = device, .checkpoint = "models/test-model"}, flags);
 }
 
+struct Served : ServerProcess {
+  explicit Served(const Launch& launch) : ServerProcess(launch, NoWait{}) { await_serving(); }
+};
+
 bool is_full() { return std::getenv("BALEEN_FULL") != nullptr; }  // NOLINT(concurrency-mt-unsafe)
 
 // Its answers, each of which scores at least 9.
@@ -38,7 +42,7 @@ Words pass_gate(const ServerProcess& server, bool all_lengths) {
 }
 
 TEST(Gate, PassesWithTheSameAnswersInEveryTopologyAndMode) {
-  const Words alone = pass_gate(ServerProcess(test_model()), is_full());
+  const Words alone = pass_gate(Served(test_model()), is_full());
   ASSERT_EQ(alone.size(), is_full() ? 12 : 3);
   for (const int nodes : {1, 2, 4}) {
     for (const std::string mode : {"low_latency", "high_throughput"}) {
@@ -58,30 +62,28 @@ TEST(Gate, FailsWhenRowsGoToTheWrongExperts) {
   Launch launch = test_model({"-dp=2", "-ep"});
   launch.program = BALEEN_FAULTY_SERVER;
   launch.environment = {"FAULT=misroute"};
-  const ServerProcess faulty(launch);
+  const Served faulty(launch);
   const Outcome gate = run("eval niah --words 2000 --max-tokens 64 --base-url " + faulty.url());
   EXPECT_EQ(gate.status, 4) << gate.out;
   fmt::print("{}", gate.out);
 
-  const ServerProcess sound(test_model());
+  const Served sound(test_model());
   const std::string compare =
       fmt::format("eval compare --max-gap 0 --max-tokens 8 --base-url {} --against ", sound.url());
   EXPECT_EQ(run(compare + faulty.url()).status, 4);
-  EXPECT_EQ(run(compare + ServerProcess(test_model({"-dp=2", "-ep"})).url()).status, 0);
+  EXPECT_EQ(run(compare + Served(test_model({"-dp=2", "-ep"})).url()).status, 0);
 }
 
-class TestModel : public testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override { BALEEN_SKIP_IF_ABSENT(GetParam()); }
-};
+using TestModel = test::BackendTest;
+BALEEN_ON_TUNED_BACKENDS(TestModel);
 
 TEST_P(TestModel, PassesTheGate) {
   const bool quick = GetParam() == "cuda";
-  EXPECT_EQ(pass_gate(ServerProcess(test_model({}, GetParam())), quick).size(), quick ? 12 : 3);
+  EXPECT_EQ(pass_gate(Served(test_model({}, GetParam())), quick).size(), quick ? 12 : 3);
 }
 
 TEST_P(TestModel, CopiesAndItsDraftsAreAccepted) {
-  const ServerProcess server(
+  const Served server(
       test_model({R"(--speculative-config={"method": "mtp", "num_speculative_tokens": 1})"}, GetParam()));
   Words animals = Json::parse(std::ifstream("src/eval/haystack.json"))["needles"];
   std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
@@ -103,9 +105,6 @@ TEST_P(TestModel, CopiesAndItsDraftsAreAccepted) {
   EXPECT_GE(exact, 9);
   EXPECT_GE(accepted / drafted, 0.7);
 }
-
-INSTANTIATE_TEST_SUITE_P(On, TestModel, testing::Values("cpu", "cuda"),
-                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace baleen

@@ -34,7 +34,6 @@ class ServerProcess {
 
   // Returns once it is serving, or throws Error with its log.
   explicit ServerProcess(const std::vector<std::string>& flags = {});
-  explicit ServerProcess(const Launch& launch) : ServerProcess(launch, NoWait{}) { await_serving(); }
   // Returns at once, since one node of several cannot start alone.
   struct NoWait {};
   ServerProcess(const Launch& launch, NoWait);

@@ -1,42 +1,22 @@
 """The official `openai` client against the built binary, serving the default model."""
 
 import math
-import re
-import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import openai
 import pytest
 
-BINARY = Path(__file__).parents[2] / "build/bin/baleen"
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 KEY = "test-key"
-# The first run downloads the model.
-START_SECONDS = 3600
 QUESTION = [{"role": "user", "content": "What is the capital of France? Answer in one sentence."}]
 
 
 @pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    log = tmp_path_factory.mktemp("server") / "log"
-    command = [BINARY, "serve", MODEL, "--port=0", f"--api-key={KEY}", "--max-model-len=2048"]
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
-        try:
-            deadline = time.monotonic() + START_SECONDS
-            while "Application startup complete." not in log.read_text():
-                assert server.poll() is None, log.read_text()
-                assert time.monotonic() < deadline, log.read_text()
-                time.sleep(0.1)
-            url = re.search(r"http://127\.0\.0\.1:\d+", log.read_text()).group()
-            # A proxy named in the environment must not be asked for a loopback address.
-            direct = openai.DefaultHttpxClient(trust_env=False)
-            yield openai.OpenAI(base_url=f"{url}/v1", api_key=KEY, max_retries=0, http_client=direct)
-            server.terminate()
-            assert server.wait(60) == 0, log.read_text()
-        finally:
-            server.kill()
+def client(start):
+    server = start("serve", MODEL, f"--api-key={KEY}", "--max-model-len=2048")
+    # A proxy named in the environment must not be asked for a loopback address.
+    direct = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY, max_retries=0, http_client=direct)
 
 
 def chat(client, **fields):

@@ -1,4 +1,4 @@
-// What `bench serve` sends and counts. test_load.py holds its times against a mock's and another tool's.
+// What `bench serve` sends and counts. scripts/check_load_test.py checks its times.
 
 #include <fmt/format.h>
 

@@ -15,7 +15,6 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-import torch
 import transformers
 from compressed_tensors.compressors import ModelCompressor
 from compressed_tensors.quantization import (
@@ -26,6 +25,8 @@ from compressed_tensors.quantization import (
 from compressed_tensors.quantization.utils import calculate_qparams
 from generate import PASSAGE, REAL_MODELS, load
 from quantized import GROUP
+
+import torch
 
 BINARY = Path("build/bin/baleen")
 MODEL, REVISION = REAL_MODELS["smollm2_real"]

@@ -14,10 +14,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import torch
 import transformers
 from drafts import Drafter
 from quantized import apply_gating, widen_checkpoint
+
+import torch
 
 HERE = Path(__file__).parent
 FORMAT = 1
@@ -25,7 +26,7 @@ SEED = 1
 SHARDS = 3
 PROMPT_TOKENS = 160  # more than one tile of any attention kernel
 GENERATED_TOKENS = 32
-# V4's generated tokens end a run of 128. Changed choices of keys spread V3.2's errors, so its median needs more.
+# V4's generated tokens end a run of 128. V3.2's median needs more, as its choices of keys vary.
 OTHER_LENGTHS = {"v4": (500, GENERATED_TOKENS), "v32": (96, 128)}
 DRAFTING_STEPS = 6
 DRAFTING_MODELS = ("v3", "v32", "v4")
@@ -72,7 +73,13 @@ def continue_greedily(model: torch.nn.Module, prompt: list[int], count: int) -> 
     return tokens
 
 
-def describe(model: torch.nn.Module, prompt: list[int], origin: list[str], generated: int = GENERATED_TOKENS, drafter: Drafter | None = None) -> str:
+def describe(
+    model: torch.nn.Module,
+    prompt: list[int],
+    origin: list[str],
+    generated: int = GENERATED_TOKENS,
+    drafter: Drafter | None = None,
+) -> str:
     """The text of an expected file, which expected.cpp reads."""
     with torch.no_grad():
         tokens = continue_greedily(model, prompt, generated)

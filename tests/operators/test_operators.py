@@ -6,8 +6,9 @@ import inspect
 import os
 
 import pytest
-import torch
 from baleen_torch import Experts, LatentAttention, grouped_topk
+
+import torch
 
 OPS = torch.ops.baleen
 
@@ -31,7 +32,9 @@ def random_weight(device, fp8, *shape):
         stored = random(device, *shape, scale=shape[-1] ** -0.5)
         return stored, None, stored.double()
     stored = torch.randn(*shape).to(torch.float8_e4m3fn).to(device)
-    scales = ((torch.rand(*shape[:-2], shape[-2] // 128, shape[-1] // 128) + 0.5) * shape[-1] ** -0.5).to(device)
+    scales = ((torch.rand(*shape[:-2], shape[-2] // 128, shape[-1] // 128) + 0.5) * shape[-1] ** -0.5).to(
+        device
+    )
     return stored, scales, stored.double() * scales.repeat_interleave(128, -1).repeat_interleave(128, -2)
 
 
@@ -51,13 +54,19 @@ def plain_routing(logits, bias, picks, groups, kept, scoring, renormalize, scale
 
 @pytest.mark.parametrize("scoring", ["softmax", "sigmoid"])
 @pytest.mark.parametrize("biased", [False, True])
-@pytest.mark.parametrize(("experts", "picks", "groups", "kept"), [(256, 8, 8, 4), (160, 6, 8, 3), (384, 8, 1, 1)])
+@pytest.mark.parametrize(
+    ("experts", "picks", "groups", "kept"), [(256, 8, 8, 4), (160, 6, 8, 3), (384, 8, 1, 1)]
+)
 @pytest.mark.parametrize(("renormalize", "scale"), [(True, 2.5), (False, 1)])
-def test_routing_honours_every_argument(device, scoring, biased, experts, picks, groups, kept, renormalize, scale):
+def test_routing_honours_every_argument(
+    device, scoring, biased, experts, picks, groups, kept, renormalize, scale
+):
     logits = torch.randn(experts, 67).to(device).T
     bias = (torch.randn(experts) * 0.1).to(device) if biased else None
     weights, ids = grouped_topk(logits, logits, picks, renormalize, groups, kept, scoring, scale, bias)
-    expected_weights, expected_ids = plain_routing(logits, bias, picks, groups, kept, scoring, renormalize, scale)
+    expected_weights, expected_ids = plain_routing(
+        logits, bias, picks, groups, kept, scoring, renormalize, scale
+    )
     torch.testing.assert_close(ids, expected_ids.int())
     torch.testing.assert_close(weights, expected_weights.float())
 
@@ -92,7 +101,9 @@ def test_routing_has_the_signature_of_vllm():
 def test_routing_names_a_bad_argument(name, value):
     good = {"topk": 4, "renormalize": True, "num_expert_group": 8, "topk_group": 2}
     with pytest.raises(ValueError, match=f"^{name} "):
-        grouped_topk(**{"hidden_states": torch.zeros(3, 8), "gating_output": torch.zeros(3, 32), **good, name: value})
+        grouped_topk(
+            **{"hidden_states": torch.zeros(3, 8), "gating_output": torch.zeros(3, 32), **good, name: value}
+        )
 
 
 def make_experts(device, fp8=False, fp8_activations=False):
@@ -102,11 +113,17 @@ def make_experts(device, fp8=False, fp8_activations=False):
 
 
 def make_picks(device, rows):
-    return random(device, rows, 384), torch.rand(rows, 4).to(device), torch.rand(rows, 12).topk(4).indices.to(device)
+    return (
+        random(device, rows, 384),
+        torch.rand(rows, 4).to(device),
+        torch.rand(rows, 12).topk(4).indices.to(device),
+    )
 
 
 # Three roundings to BF16 come to about 0.003, and two to FP8 to about 0.05.
-@pytest.mark.parametrize(("fp8", "fp8_activations", "limit"), [(False, False, 0.01), (True, False, 0.01), (True, True, 0.08)])
+@pytest.mark.parametrize(
+    ("fp8", "fp8_activations", "limit"), [(False, False, 0.01), (True, False, 0.01), (True, True, 0.08)]
+)
 def test_experts_match_and_ignore_the_batch(device, fp8, fp8_activations, limit):
     experts, gate_up, down = make_experts(device, fp8, fp8_activations)
     rows, weights, ids = make_picks(device, 300)
@@ -180,16 +197,22 @@ class Conversation:
         keys = torch.cat([keys, self.rotate(latents[:, None, 512:]).expand(-1, keys.size(1), -1)], -1)
         queries = torch.cat([queries[..., :128], self.rotate(queries[..., 128:])], -1)
         by_head = (each.transpose(0, 1) for each in (queries, keys, values))
-        return torch.nn.functional.scaled_dot_product_attention(*by_head, is_causal=True, scale=0.11).transpose(0, 1)
+        return torch.nn.functional.scaled_dot_product_attention(
+            *by_head, is_causal=True, scale=0.11
+        ).transpose(0, 1)
 
 
-@pytest.mark.parametrize(("heads", "fp8", "limit"), [(16, False, 0.015), (128, False, 0.015), (3, True, 0.08)])
+@pytest.mark.parametrize(
+    ("heads", "fp8", "limit"), [(16, False, 0.015), (128, False, 0.015), (3, True, 0.08)]
+)
 def test_attention_matches_and_ignores_the_batch(device, heads, fp8, limit):
     talk = Conversation(device, heads, fp8)
     whole = talk.layer(*talk.arguments(slice(150)))
     assert error_of(whole, talk.expected()) < limit
     talk.cache.fill_(255)
-    pieces = [talk.layer(*talk.arguments(slice(*ends))) for ends in [(0, 0), (0, 148), (148, 149), (149, 150)]]
+    pieces = [
+        talk.layer(*talk.arguments(slice(*ends))) for ends in [(0, 0), (0, 148), (148, 149), (149, 150)]
+    ]
     assert torch.equal(torch.cat(pieces), whole)
 
     talk.positions.fill_(-5)
@@ -217,7 +240,11 @@ def test_opcheck(device):
 
 
 def make_layer(device):
-    experts, talk, bias = make_experts(device)[0], Conversation(device, heads=3), random(device, 12, scale=0.1)
+    experts, talk, bias = (
+        make_experts(device)[0],
+        Conversation(device, heads=3),
+        random(device, 12, scale=0.1),
+    )
 
     def layer(queries, latents, cache, table, positions):
         rows = talk.layer(queries, latents, cache, table, positions).flatten(1)
