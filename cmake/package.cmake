@@ -1,6 +1,6 @@
 # cmake --install, and the archive of cpack. Both can be moved anywhere.
 install(TARGETS baleen)
-install(DIRECTORY models/test-model DESTINATION share/baleen)
+install(DIRECTORY models/test-model recipes DESTINATION share/baleen)
 install(DIRECTORY docs DESTINATION share/doc/baleen)
 install(FILES CONTRIBUTING.md LICENSE README.md DESTINATION share/doc/baleen)
 

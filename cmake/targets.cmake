@@ -50,11 +50,12 @@ function(baleen_fuzzer name)
   target_link_libraries(${name}_fuzzer PRIVATE ${arg_LINKS})
 endfunction()
 
-# baleen_embed(TARGET FILE CONSTANT) lets TARGET include "embedded/FILE.h", in which CONSTANT is FILE's text.
+# baleen_embed(TARGET FILE CONSTANT) lets TARGET include "embedded/NAME.h", after FILE's name, in which CONSTANT is FILE's text.
 function(baleen_embed target file constant)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)
-  file(CONFIGURE OUTPUT embedded/${file}.h @ONLY CONTENT
+  cmake_path(GET file FILENAME name)
+  file(CONFIGURE OUTPUT embedded/${name}.h @ONLY CONTENT
     "#pragma once\n#include <string_view>\ninline constexpr std::string_view @constant@ = R\"embedded(@text@)embedded\";\n")
   target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()

@@ -24,23 +24,43 @@ Backends open_cpu_backends(const ModelOptions& options, int ranks, const Log& lo
   return backends;
 }
 
-}  // namespace
-
-Backends open_backends(const ModelOptions& options, Range ranks, const Log& log) {
-  if (options.device == DeviceChoice::kCpu) return open_cpu_backends(options, ranks.count, log);
+bool takes_gpus(DeviceChoice choice, const Log& log) {
+  if (choice == DeviceChoice::kCpu) return false;
 #ifdef BALEEN_HAS_CUDA
-  if (ranks.count > 1 || options.engine.layout.ranks() > 1) prepare_cuda_for_ranks();
   const std::optional<std::string> obstacle = why_no_cuda_device();
-  if (!obstacle)
-    return make_cuda_backends(ranks.first, ranks.count,
-                              std::min(options.ranks_per_gpu.value_or(1), ranks.count));
+  if (!obstacle) return true;
   const std::string& reason = *obstacle;
 #else
   const std::string reason = "this build has no CUDA back end";
 #endif
-  require(options.device == DeviceChoice::kAuto, "--device cuda cannot be used: {}", reason);
+  require(choice == DeviceChoice::kAuto, "--device cuda cannot be used: {}", reason);
   log.info("Using the CPU: {}", reason);
-  return open_cpu_backends(options, ranks.count, log);
+  return false;
+}
+
+}  // namespace
+
+Backends open_backends(const ModelOptions& options, Range ranks, const Log& log) {
+#ifdef BALEEN_HAS_CUDA
+  if (options.device != DeviceChoice::kCpu && (ranks.count > 1 || options.engine.layout.ranks() > 1))
+    prepare_cuda_for_ranks();
+#endif
+  if (!takes_gpus(options.device, log)) return open_cpu_backends(options, ranks.count, log);
+#ifdef BALEEN_HAS_CUDA
+  return make_cuda_backends(ranks.first, ranks.count,
+                            std::min(options.ranks_per_gpu.value_or(1), ranks.count));
+#else
+  return {};
+#endif
+}
+
+std::vector<size_t> usable_gpus(DeviceChoice choice, const Log& log) {
+  if (!takes_gpus(choice, log)) return {};
+#ifdef BALEEN_HAS_CUDA
+  return cuda_device_bytes();
+#else
+  return {};
+#endif
 }
 
 std::unique_ptr<Sizing> absent_gpu() { return std::make_unique<cuda::Sizes<>>("an H100-class GPU"); }

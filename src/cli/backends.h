@@ -19,6 +19,9 @@ using Backends = std::vector<std::unique_ptr<Backend>>;
 // otherwise says why it takes the CPU.
 Backends open_backends(const ModelOptions& options, Range ranks, const Log& log);
 
+// The memory of each GPU that this choice would use. Throws Error if it asks for one and there is none.
+std::vector<size_t> usable_gpus(DeviceChoice choice, const Log& log);
+
 // What a GPU's back end would need, with no GPU and no CUDA.
 std::unique_ptr<Sizing> absent_gpu();
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,8 +11,7 @@
 namespace baleen {
 
 struct Command {
-  // One of the environment, which stands for a flag that is not given. A later one outranks an earlier.
-  struct Variable {
+  struct StandIn {
     std::string_view name;
     std::string_view flag;
   };
@@ -21,14 +21,19 @@ struct Command {
   std::vector<FlagGroup> groups;
   void (*run)(Settings settings, const Log& log);
   bool takes_model = true;
-  bool takes_counts = false;  // words that follow no flag are then values of --counts
-  std::vector<Variable> variables;
+  StandIn operand;  // or else the words that follow no flag are these
+  std::vector<StandIn>
+      variables;  // count where their flags are not given, and a later one outranks an earlier
 };
 
 // Reads what follows the command's name, then `environment`, whose entries are NAME=VALUE. A flag given twice
 // keeps its last value, except that lists and JSON objects add up. Throws Error.
 Settings parse_settings(const Command& command, std::span<const std::string> words,
                         std::span<const std::string> environment = {});
+
+// The first spelling of each flag among the words, with its last value. Throws Error for a word or a value
+// that is wrong whatever else is given.
+std::map<std::string_view, Argument> flags_in(const Command& command, std::span<const std::string> words);
 
 std::string help_text(const Command& command);
 // Every flag of every command, as the Markdown of docs/flags.md.

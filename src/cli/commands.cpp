@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
+#include <thread>
 
 #include "engine/build_name.h"
 
@@ -21,11 +23,16 @@ std::vector<FlagGroup> with_model_flags(std::vector<FlagGroup> groups) {
   return groups;
 }
 
-Command client_command(std::string_view name, std::string_view summary, FlagGroup own, decltype(Command::run) run,
-                       std::vector<Command::Variable> variables = {}) {
-  for (const char* key : {"OPENAI_API_KEY", "VLLM_API_KEY", "BALEEN_API_KEY"}) variables.push_back({key, "--api-key"});
-  return {.name = name, .summary = summary, .groups = {std::move(own), client_flags(), general_flags()}, .run = run,
-          .takes_model = false, .variables = std::move(variables)};
+Command client_command(std::string_view name, std::string_view summary, FlagGroup own,
+                       decltype(Command::run) run, std::vector<Command::StandIn> variables = {}) {
+  for (const char* key : {"OPENAI_API_KEY", "VLLM_API_KEY", "BALEEN_API_KEY"})
+    variables.push_back({key, "--api-key"});
+  return {.name = name,
+          .summary = summary,
+          .groups = {std::move(own), client_flags(), general_flags()},
+          .run = run,
+          .takes_model = false,
+          .variables = std::move(variables)};
 }
 
 std::string overview(const std::vector<Command>& commands) {
@@ -75,12 +82,27 @@ int run_command(const Command& command, std::span<const std::string> words,
 
 }  // namespace
 
+void stop_at_end_of_stdin() {
+  std::thread([] {
+    std::array<char, 256> ignored;
+    for (ssize_t got = 1; got > 0 || (got < 0 && errno == EINTR);)
+      got = read(STDIN_FILENO, ignored.data(), ignored.size());
+    kill(getpid(), SIGTERM);
+  }).detach();
+}
+
 std::vector<Command> all_commands() {
   return {
       {"serve", "Serve a model through the OpenAI API",
        with_model_flags({listening_flags(), server_flags(), text_flags()}), run_serve},
       {"route", "Serve the same API over prefill and decode servers, or over replicas", route_flags(),
        run_route, false},
+      {.name = "launch",
+       .summary = "Start a recipe's prefill and decode servers and their router, here or on a cluster",
+       .groups = launch_flags(),
+       .run = run_launch,
+       .takes_model = false,
+       .operand = {"[RECIPES]", "--recipes"}},
       {"plan", "Show what serve would allocate, from config.json alone", with_model_flags(plan_flags()),
        run_plan},
       {.name = "balance",
@@ -88,17 +110,27 @@ std::vector<Command> all_commands() {
        .groups = {balance_flags(), general_flags()},
        .run = run_balance,
        .takes_model = false,
-       .takes_counts = true},
+       .operand = {"COUNTS...", "--counts"}},
       {"chat", "Talk to a model in the terminal", with_model_flags({chat_flags(), text_flags()}), run_chat},
       {"verify", "Check that a layout gives the bits of the fewest ranks with its slicing",
        with_model_flags({verify_flags()}), run_verify},
-      client_command("eval niah", "Check that a server recalls ten words from long prompts", niah_flags(), run_eval_niah,
-                     {{"NIAH_URL", "--base-url"}, {"NIAH_MODEL", "--model"}, {"NIAH_WORDS", "--words"}, {"NIAH_TOKENS", "--tokens"},
-                      {"NIAH_SEEDS", "--seeds"}, {"NIAH_MAXTOK", "--max-tokens"}, {"NIAH_TIMEOUT", "--timeout"},
-                      {"NIAH_WARMUP", "--warmup"}, {"NIAH_MIN_SCORE", "--min-score"}}),
+      client_command("eval niah", "Check that a server recalls ten words from long prompts", niah_flags(),
+                     run_eval_niah,
+                     {{"NIAH_URL", "--base-url"},
+                      {"NIAH_MODEL", "--model"},
+                      {"NIAH_WORDS", "--words"},
+                      {"NIAH_TOKENS", "--tokens"},
+                      {"NIAH_SEEDS", "--seeds"},
+                      {"NIAH_MAXTOK", "--max-tokens"},
+                      {"NIAH_TIMEOUT", "--timeout"},
+                      {"NIAH_WARMUP", "--warmup"},
+                      {"NIAH_MIN_SCORE", "--min-score"}}),
       client_command("eval gsm8k", "Measure a server's accuracy on GSM8K", gsm8k_flags(), run_eval_gsm8k),
-      client_command("eval compare", "Compare a server's tokens and log-probabilities with another's, or a saved run's", compare_flags(), run_eval_compare),
-      client_command("bench serve", "Measure a server's throughput and latency under load", load_flags(), run_bench_serve),
+      client_command("eval compare",
+                     "Compare a server's tokens and log-probabilities with another's, or a saved run's",
+                     compare_flags(), run_eval_compare),
+      client_command("bench serve", "Measure a server's throughput and latency under load", load_flags(),
+                     run_bench_serve),
       {"bench model", "Time prefill and decode beside the device's bound",
        with_model_flags({model_bench_flags()}), run_bench_model},
       {"bench exchange",
@@ -128,6 +160,11 @@ std::vector<Command> all_commands() {
   };
 }
 
+Command command_named(std::string_view name) {
+  const std::vector<Command> all = all_commands();
+  return *std::ranges::find(all, name, &Command::name);
+}
+
 int run_program(std::span<const std::string> words, std::span<const std::string> environment) {
   const std::vector<Command> commands = all_commands();
   if (words.empty()) return report(kMisused, "no command was given\n" + overview(commands));
@@ -153,7 +190,8 @@ int run_program(std::span<const std::string> words, std::span<const std::string>
     return 0;
   }
   if (family) std::erase_if(names, [&](const std::string& name) { return !name.starts_with(words[0]); });
-  const std::string hint = family ? fmt::format("; did you mean {}?", fmt::join(names, ", ")) : suggestion(words[0], names);
+  const std::string hint =
+      family ? fmt::format("; did you mean {}?", fmt::join(names, ", ")) : suggestion(words[0], names);
   return report(kMisused, fmt::format("unknown command {:.80?}{}\n{}", words[0], hint, overview(commands)));
 }
 

@@ -9,6 +9,10 @@
 namespace baleen {
 
 std::vector<Command> all_commands();
+Command command_named(std::string_view name);  // which must be one of those
+
+// For --exit-with-stdin.
+void stop_at_end_of_stdin();
 
 // A test of a server that has run and not passed.
 class FailedTest : public Error {
@@ -27,6 +31,7 @@ int run_program(std::span<const std::string> words, std::span<const std::string>
 void run_serve(Settings settings, const Log& log);
 void serve_on(const BackendOpener& open, Settings settings, const Log& log);
 void run_route(Settings settings, const Log& log);
+void run_launch(Settings settings, const Log& log);
 void run_plan(Settings settings, const Log& log);
 void run_balance(Settings settings, const Log& log);
 void run_chat(Settings settings, const Log& log);

@@ -21,6 +21,16 @@ void pass_over(std::initializer_list<std::optional<Argument>> flags, Settings& s
   }
 }
 
+std::string checked_secret(std::string_view origin, std::string secret) {
+  constexpr size_t kFewestBytes = 16;
+  constexpr const char* kSpace = " \t\r\n";
+  secret.erase(secret.find_last_not_of(kSpace) + 1).erase(0, secret.find_first_not_of(kSpace));
+  if (secret.size() < kFewestBytes)
+    misuse("{} needs a secret of at least {} characters; `openssl rand -hex 32` makes one", origin,
+           kFewestBytes);
+  return secret;
+}
+
 Flag no_effect(std::string_view names, std::string_view value, std::string_view why) {
   return {names, value, why, [why](const Argument& a, Settings& s) { note_no_effect(a, s, why); },
           Flag::Status::kNoEffect};
@@ -67,6 +77,13 @@ FlagGroup listening_flags() {
            }},
           {"--shutdown-timeout", "SECONDS", "How long requests may take to finish after SIGTERM (default 30)",
            [](auto& a, auto& s) { s.server.drain_time = a.seconds(0, 86400); }},
+          {"--ssl-certfile", "FILE", "Speak HTTPS, with this PEM certificate and its chain",
+           [](auto& a, auto& s) { s.server.certificate.chain_file = a.text(); }},
+          {"--ssl-keyfile", "FILE", "Its private key, if that is not in the same file",
+           [](auto& a, auto& s) { s.server.certificate.key_file = a.text(); }},
+          {"--exit-with-stdin", "",
+           "Take the end of standard input for SIGTERM, and so never outlive a launcher",
+           [](auto& a, auto& s) { s.exit_with_stdin = a.on(); }},
       }};
 }
 

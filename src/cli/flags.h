@@ -23,6 +23,7 @@ struct Flag {
   std::string_view help;  // for a flag that is not honoured, the reason
   std::function<void(const Argument&, Settings&)> apply;
   Status status = Status::kHonoured;
+  bool one_at_a_time = false;  // a list that takes one word each time, even one that looks like a flag
 
   bool is_switch() const { return value.empty(); }
   bool is_json() const { return value == "JSON"; }
@@ -41,6 +42,7 @@ FlagGroup listening_flags();  // of any command that takes requests
 FlagGroup server_flags();
 std::vector<FlagGroup> plan_flags();  // its own, and those that serve has beside the model's
 std::vector<FlagGroup> route_flags();
+std::vector<FlagGroup> launch_flags();
 FlagGroup balance_flags();
 FlagGroup chat_flags();
 FlagGroup verify_flags();
@@ -72,6 +74,10 @@ FlagGroup peer_flags();
 Flag device_flag();
 Flag threads_flag();
 Flag json_flag();
+
+inline constexpr size_t kMostSecretBytes = 4096;
+// Without the white space around it. Throws UsageError if it is short enough to guess.
+std::string checked_secret(std::string_view origin, std::string secret);
 
 Flag no_effect(std::string_view names, std::string_view value, std::string_view why);
 // `harmless` is a value that asks for nothing, such as a parallel size of 1. A switch may always be off.

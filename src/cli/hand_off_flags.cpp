@@ -123,7 +123,7 @@ FlagGroup hand_off_flags() {
                &HandOffFlags::port),
           kept("--disaggregation-allowed-peers", "RANGE...",
                "The prefill servers that requests may send decode to: addresses, ranges such as 10.0.0.0/8, "
-               "and localhost (the default)",
+               "DNS names, and localhost (the default)",
                &HandOffFlags::peers),
           kept(
               "--disaggregation-lease-timeout", "SECONDS",
@@ -165,7 +165,10 @@ void resolve_hand_off(Settings& settings) {
   }
   const int port = flags.port ? flags.port->integer(0, 65535) : kDefaultBootstrapPort;
   if (port != 0) settings.hand_off.usual_port = port;
-  settings.model.hand_off = {.host = own_host(settings), .port = port, .or_any_port = !flags.port};
+  settings.model.hand_off = {.host = own_host(settings),
+                             .port = port,
+                             .or_any_port = !flags.port,
+                             .secret = settings.model.node.secret};
 }
 
 }  // namespace baleen

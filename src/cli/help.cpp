@@ -56,7 +56,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 std::string help_text(const Command& command) {
   std::string text =
       fmt::format("Usage: baleen {} {}{}[FLAGS]\n\n", command.name, command.takes_model ? "[MODEL] " : "",
-                  command.takes_counts ? "COUNTS... " : "");
+                  command.operand.name.empty() ? "" : fmt::format("{} ", command.operand.name));
   const std::string model = fmt::format(" MODEL is a folder or a hub name, by default {}.", kDefaultModel);
   text += wrap(fmt::format("{}.{}", command.summary, command.takes_model ? model : ""), 0);
   for (const FlagGroup& group : command.groups) {

@@ -183,11 +183,15 @@ void log_plan(const ModelOptions& options, const ModelConfig& config, const Devi
 void PreparedModel::open(const ModelOptions& options, const Log& log, const BackendOpener& opener) {
   const Range ranks = options.engine.layout.node_ranks(options.node.index);
   backends = opener(options, ranks, log);
+  memory_limit = options.memory_limit;
   ranks_per_device = std::min(options.ranks_per_gpu.value_or(1), ranks.count);
 }
 
 Node PreparedModel::node() const {
-  Node node{.network = network.get(), .ranks_per_device = ranks_per_device, .hand_off = hand_off};
+  Node node{.network = network.get(),
+            .ranks_per_device = ranks_per_device,
+            .hand_off = hand_off,
+            .memory_limit = memory_limit};
   node.hand_off.terms = terms.all;
   for (const auto& backend : backends) node.backends.push_back(backend.get());
   return node;
@@ -213,13 +217,17 @@ std::unique_ptr<Engine> load_engine(const PreparedModel& model, const Log& log) 
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
   Clock::time_point last_report = start;
-  const std::string total = format_bytes(model.plan.weights_bytes());
+  const size_t total_bytes = model.plan.weights_bytes();
+  const std::string total = format_bytes(total_bytes);
+  model.on_loading(0, total_bytes);
   auto engine =
       start_engine(model.node(), model.config, *model.weights, model.plan, [&](size_t loaded_bytes) {
+        model.on_loading(std::min(loaded_bytes, total_bytes), total_bytes);
         if (Clock::now() - last_report < std::chrono::seconds(5)) return;
         last_report = Clock::now();
         log.info("Loading: {} of {}", format_bytes(loaded_bytes), total);
       });
+  model.on_loading(total_bytes, total_bytes);
   log.info("Loaded {} in {:.1f} s; numerics {}", total,
            std::chrono::duration<double>(Clock::now() - start).count(), engine->info().numerics);
   if (model.plan.steps.layout().ranks() > 1) log.info("Probe: {}", describe_probe(model.plan.steps.exchange));

@@ -26,6 +26,7 @@ struct NodeOptions {
   std::string address = "127.0.0.1";  // of node 0
   int port = 29501;
   double meeting_seconds = 600;
+  std::string secret;
 };
 
 struct ModelOptions {
@@ -40,6 +41,7 @@ struct ModelOptions {
   DeviceChoice device = DeviceChoice::kAuto;
   int threads = 0;                   // for all of this node's ranks on the CPU; 0 for every usable core
   std::optional<int> ranks_per_gpu;  // default 1
+  size_t memory_limit = SIZE_MAX;
   EngineOptions engine;
   std::string exchange_choice;  // the flag that set the engine's exchange mode
   NodeOptions node;
@@ -79,10 +81,12 @@ using BackendOpener = std::function<Backends(const ModelOptions&, Range ranks, c
 struct PreparedModel : ModelFiles {
   Backends backends;
   int ranks_per_device = 1;
+  size_t memory_limit = SIZE_MAX;
   Plan plan;
   Terms terms;  // that tell the model
   HandOffSite hand_off;
   std::unique_ptr<Network> network;
+  std::function<void(size_t loaded_bytes, size_t total_bytes)> on_loading = [](size_t, size_t) {};
 
   // Opens the back ends of this node's ranks.
   void open(const ModelOptions& options, const Log& log, const BackendOpener& opener);

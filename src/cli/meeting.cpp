@@ -104,7 +104,8 @@ std::unique_ptr<Network> meet_nodes(const ModelOptions& options, const PreparedM
                                    .meeting_timeout = std::chrono::duration<double>(node.meeting_seconds),
                                    .silence_timeout = std::chrono::duration<double>(silent_seconds),
                                    .terms = std::move(terms.all),
-                                   .log = [&](const std::string& line) { log.info("{}", line); }});
+                                   .log = [&](const std::string& line) { log.info("{}", line); },
+                                   .secret = node.secret});
   log.info("All {} nodes have met, and agree", steps.layout().nodes);
   return network;
 }

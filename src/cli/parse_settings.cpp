@@ -100,9 +100,9 @@ std::vector<Given> read_words(const Command& command, const Names& names,
   for (size_t at = 0; at < words.size();) {
     const std::string& word = words[at++];
     if (!looks_like_flag(word)) {
-      if (!command.takes_model && !command.takes_counts)
+      if (!command.takes_model && command.operand.flag.empty())
         misuse("{} takes no MODEL, and {:.80?} follows no flag", command.name, word);
-      all.push_back(given_as(names.find(command.takes_counts ? "--counts" : "--model"), "", {word}));
+      all.push_back(given_as(names.find(command.takes_model ? "--model" : command.operand.flag), "", {word}));
       continue;
     }
     const size_t equals = word.find('=');
@@ -112,6 +112,8 @@ std::vector<Given> read_words(const Command& command, const Names& names,
     std::vector<std::string> values;
     if (equals != std::string::npos) {
       values.push_back(word.substr(equals + 1));
+    } else if (flag.one_at_a_time && at < words.size()) {
+      values.push_back(words[at++]);
     } else if (flag.is_switch()) {
       values.push_back(value_follows() && !boolean_spelling(words[at]).empty() ? words[at++] : "true");
     } else {
@@ -186,7 +188,8 @@ std::vector<Given> read_variables(const Command& command, std::span<const std::s
   std::vector<Given> found;
   for (const auto& [name, spelling] : command.variables) {
     const std::string prefix = fmt::format("{}=", name);
-    const auto entry = std::ranges::find_if(environment, [&](const std::string& each) { return each.starts_with(prefix); });
+    const auto entry =
+        std::ranges::find_if(environment, [&](const std::string& each) { return each.starts_with(prefix); });
     if (entry == environment.end() || *entry == prefix) continue;
     for (const FlagGroup& group : command.groups) {
       for (const Flag& flag : group.flags) {
@@ -200,7 +203,7 @@ std::vector<Given> read_variables(const Command& command, std::span<const std::s
   return found;
 }
 
-void read_environment(std::span<const std::string> environment, Settings& settings) {
+void read_environment(const Command& command, std::span<const std::string> environment, Settings& settings) {
   std::map<std::string, std::string> variables;
   for (const std::string& entry : environment) {
     const size_t equals = entry.find('=');
@@ -215,6 +218,11 @@ void read_environment(std::span<const std::string> environment, Settings& settin
       settings.server.api_keys = {key};
   }
   if (settings.server.admin_api_key.empty()) settings.server.admin_api_key = take("BALEEN_ADMIN_API_KEY");
+  // They then pass to the servers, by rules of their own.
+  if (command.name == "launch") return;
+  if (const std::string secret = take("BALEEN_CLUSTER_SECRET");
+      !secret.empty() && settings.model.node.secret.empty())
+    settings.model.node.secret = checked_secret("BALEEN_CLUSTER_SECRET", secret);
   settings.deterministic |= take("VLLM_BATCH_INVARIANT") == "1";
   if (const std::string folder = take("SGLANG_EXPERT_DISTRIBUTION_RECORDER_DIR"); !folder.empty())
     settings.dump_folder = folder;
@@ -236,6 +244,17 @@ void read_environment(std::span<const std::string> environment, Settings& settin
 
 }  // namespace
 
+std::map<std::string_view, Argument> flags_in(const Command& command, std::span<const std::string> words) {
+  std::map<std::string_view, Argument> flags;
+  std::vector<Given> folded;
+  fold_in(read_words(command, Names(command), words), folded);
+  for (Settings unused; const Given& given : folded) {
+    given.match.flag->apply(given.argument, unused);
+    flags[given.match.flag->spellings().front()] = given.argument;
+  }
+  return flags;
+}
+
 Settings parse_settings(const Command& command, std::span<const std::string> words,
                         std::span<const std::string> environment) {
   const Names names(command);
@@ -254,6 +273,8 @@ Settings parse_settings(const Command& command, std::span<const std::string> wor
   // A launch line from elsewhere often has several faults, and should not take one run to find each.
   Settings settings;
   settings.model.command = command.name;
+  settings.launch.words.assign(words.begin(), words.end());
+  settings.launch.environment.assign(environment.begin(), environment.end());
   std::vector<std::string> faults;
   for (const Given& given : folded) {
     try {
@@ -264,8 +285,8 @@ Settings parse_settings(const Command& command, std::span<const std::string> wor
     if (given.match.group->concerns_loading && !is_flag(given, "--model"))
       settings.load_flags.push_back(given.match.name);
   }
-  read_environment(environment, settings);
   try {
+    read_environment(command, environment, settings);
     if (!settings.lists_layouts()) resolve_ranks(settings);
     resolve_experts(settings);
   } catch (const UsageError& error) {

@@ -17,7 +17,8 @@ struct Device {
 Device find_device(const Settings& settings, const Log& log) {
   ModelOptions options = settings.model;
   const std::optional<size_t> bytes = settings.plan.device_bytes;
-  if (bytes && options.device != DeviceChoice::kCpu) return {absent_gpu(), {*bytes, *bytes}};
+  if (bytes && options.device != DeviceChoice::kCpu)
+    return {absent_gpu(), at_most({*bytes, *bytes}, options.memory_limit)};
 
   std::unique_ptr<Backend> backend;
   if (options.device != DeviceChoice::kCpu) backend = std::move(open_backends(options, {0, 1}, log).front());
@@ -29,7 +30,7 @@ Device find_device(const Settings& settings, const Log& log) {
         open_backends(options, {0, options.engine.layout.node_size(options.engine.side)}, log).front());
   }
   const MemoryUse memory = bytes ? MemoryUse{*bytes, *bytes} : backend->memory();
-  return {std::move(backend), memory};
+  return {std::move(backend), at_most(memory, options.memory_limit)};
 }
 
 class Plans {

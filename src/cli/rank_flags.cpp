@@ -1,4 +1,5 @@
 #include "cli/flags.h"
+#include "text/text_file.h"
 
 namespace baleen {
 namespace {
@@ -61,6 +62,12 @@ FlagGroup node_flags() {
                "Where node 0 listens for the others, as HOST, HOST:PORT or [IPV6]:PORT (default 127.0.0.1)",
                &RankFlags::master_address),
           kept("--master-port", "N", "Its port (default 29501)", &RankFlags::master_port),
+          {"--cluster-secret-file", "FILE",
+           "Holds the secret that other nodes, and the other side of a hand-off, must prove (also "
+           "BALEEN_CLUSTER_SECRET)",
+           [](auto& a, auto& s) {
+             s.model.node.secret = checked_secret(a.name, read_text_file(a.text(), kMostSecretBytes));
+           }},
           kept("--headless", "", "Optional on the other nodes, and refused on node 0", &RankFlags::headless),
           kept("--data-parallel-size-local -dpl", "N",
                "Groups on each node, in place of --nnodes; the same on all", &RankFlags::local_groups),

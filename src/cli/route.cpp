@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "checkpoint/hub.h"
 #include "cli/commands.h"
 #include "router/router.h"
 
@@ -27,7 +28,7 @@ Flag members(std::string_view names, std::string_view help, Duty duty) {
                 continue;
               }
               try {
-                s.router.members.push_back({duty, http::parse_url(word)});
+                for (const http::Url& url : http::parse_urls(word)) s.router.members.push_back({duty, url});
               } catch (const Error& error) {
                 misuse("{}: {}", a.name, error.what());
               }
@@ -41,11 +42,19 @@ std::vector<FlagGroup> route_flags() {
   FlagGroup own{
       "Router",
       {
-          members("--prefill", "Servers that compute prompts, as http://HOST:PORT", Duty::kPrefill),
+          members("--prefill",
+                  "Servers that compute prompts, as http[s]://HOST:PORT. HOST may be a name with many "
+                  "addresses, or a range such as 10.0.0.16/28",
+                  Duty::kPrefill),
           members("--decode", "Servers that take prompts' KV from those, and generate", Duty::kDecode),
           members("--worker --worker-urls", "Servers that answer whole requests", Duty::kWorker),
           {"--server-api-key", "KEY", "The key that the servers ask for (default: the first --api-key)",
            [](auto& a, auto& s) { s.router.server_api_key = a.text(); }},
+          {"--server-ca-certs", "FILE",
+           "Trust servers' certificates by these (default: SSL_CERT_FILE, or the host's)",
+           [](auto& a, auto& s) { s.router.authorities_file = a.text(); }},
+          {"--dns-interval", "SECONDS", "Look up servers' names this often (default 10)",
+           [](auto& a, auto& s) { s.router.lookup_interval = a.seconds(kLeastSeconds, 86400); }},
           {"--health-check-interval --health-check-interval-secs", "SECONDS",
            "Check each server this often (default 1)",
            [](auto& a, auto& s) { s.router.health_interval = a.seconds(kLeastSeconds, kMostCheckSeconds); }},
@@ -63,6 +72,9 @@ std::vector<FlagGroup> route_flags() {
 
 void run_route(Settings settings, const Log& log) {
   std::signal(SIGPIPE, SIG_IGN);  // the log's reader may leave
+  if (settings.exit_with_stdin) stop_at_end_of_stdin();
+  if (settings.router.authorities_file.empty())
+    settings.router.authorities_file = HubSettings::from_environment().ca_file;
   const auto has = [&](Duty duty) {
     return std::ranges::count(settings.router.members, duty, &router::Member::duty) > 0;
   };

@@ -71,11 +71,16 @@ void run_serve(Settings settings, const Log& log) { serve_on(open_backends, std:
 
 void serve_on(const BackendOpener& open, Settings settings, const Log& log) {
   std::signal(SIGPIPE, SIG_IGN);  // the log's reader may leave
-  std::optional<Server> server;
-  if (settings.model.node.index == 0) server.emplace(settings.server, log);
+  if (settings.exit_with_stdin) stop_at_end_of_stdin();
+  const auto server =
+      settings.model.node.index == 0 ? std::make_shared<Server>(settings.server, log) : nullptr;
   if (!server) settings.text.enabled = false;
   if (server && settings.model.engine.experts.recorder) check_dump_folder(settings.dump_folder);
   PreparedModel prepared = prepare_model(settings.model, settings.text, log, open);
+  // A rank that is stuck may outlive the server.
+  prepared.on_loading = [weak = std::weak_ptr(server)](size_t loaded_bytes, size_t total_bytes) {
+    if (const auto own = weak.lock()) own->report_loading(loaded_bytes, total_bytes);
+  };
   with_engine(
       prepared, log,
       [&](Engine& engine) {

@@ -15,6 +15,7 @@
 #include "cli/draft_flags.h"
 #include "cli/expert_flags.h"
 #include "cli/hand_off_flags.h"
+#include "cli/launch/options.h"
 #include "cli/loading.h"
 #include "cli/rank_flags.h"
 #include "eval/eval.h"
@@ -69,7 +70,9 @@ struct Settings {
   RebalanceBenchOptions rebalance;
   TransferBenchOptions transfer;
   RouteBenchOptions route;
+  launch::Options launch;
   bool json = false;
+  bool exit_with_stdin = false;
   bool deterministic = false;
   LogOptions log;
 

@@ -15,20 +15,22 @@ constexpr auto kProbePause = std::chrono::milliseconds(250);
 
 std::string root_of(std::string url) {
   if (url.find("://") == std::string::npos) url = "http://" + url;
-  require(url.starts_with("http://") || url.starts_with("https://"), "{:.200?} is not an http or https URL", url);
+  require(url.starts_with("http://") || url.starts_with("https://"), "{:.200?} is not an http or https URL",
+          url);
   for (const std::string_view tail : {"/", "/chat/completions", "/completions", "/v1"}) {
     if (url.ends_with(tail)) url.resize(url.size() - tail.size());
   }
   return url;
 }
 
+}  // namespace
+
 Reply send_one(const Endpoint& endpoint, const Call& call) {
   Reply result;
-  run_transfers(endpoint, {.make = [&](int) { return call; }, .take = [&](int, Reply& reply) { result = std::move(reply); }});
+  run_transfers(endpoint, {.make = [&](int) { return call; },
+                           .take = [&](int, Reply& reply) { result = std::move(reply); }});
   return result;
 }
-
-}  // namespace
 
 Json parse_json(std::string_view text) {
   bool too_deep = false;
@@ -50,7 +52,8 @@ std::string text_at(const Json& json, const char* pointer) {
 
 Json Reply::json() const { return parse_json(body); }
 
-Client::Client(Endpoint endpoint, double patience_seconds, const Note& note) : endpoint_(std::move(endpoint)) {
+Client::Client(Endpoint endpoint, double patience_seconds, const Note& note)
+    : endpoint_(std::move(endpoint)) {
   endpoint_.url = root_of(endpoint_.url);
   require(endpoint_.api_key.find_first_of("\r\n") == std::string::npos, "the API key has a line break in it");
   const Clock::time_point start = Clock::now();
@@ -64,7 +67,8 @@ Client::Client(Endpoint endpoint, double patience_seconds, const Note& note) : e
 // Throws for what waiting will not mend. A server need not have /health, nor list a model that was named.
 std::optional<std::string> Client::why_not_ready() {
   Endpoint probing = endpoint_;
-  if (probing.timeout_seconds == 0 || probing.timeout_seconds > kProbeSeconds) probing.timeout_seconds = kProbeSeconds;
+  if (probing.timeout_seconds == 0 || probing.timeout_seconds > kProbeSeconds)
+    probing.timeout_seconds = kProbeSeconds;
   if (const Reply health = send_one(probing, {"/health"}); health.status == 0 || health.status == 503)
     return health.error;
   const Reply models = send_one(probing, {"/v1/models"});

@@ -19,6 +19,8 @@ struct Endpoint {
   std::string model;                          // or empty, for the first that the server lists
   std::string api_key;
   double timeout_seconds = 1800;  // of one request, or 0 for none
+  bool insecure = false;          // any certificate will do
+  bool direct = false;            // whatever proxy the environment names, as for loopback
 };
 
 struct Call {
@@ -69,6 +71,9 @@ class Client {
 
   Endpoint endpoint_;
 };
+
+// To a server that need not be ready, and whose URL is its root.
+Reply send_one(const Endpoint& endpoint, const Call& call);
 
 // Null if it is malformed, or nested over 64 deep.
 Json parse_json(std::string_view text);

@@ -44,7 +44,9 @@ struct Site {
     add_header("Expect:");
     if (!endpoint.api_key.empty()) add_header("Authorization: Bearer " + endpoint.api_key);
   }
-  void add_header(const std::string& line) { headers.reset(curl_slist_append(headers.release(), line.c_str())); }
+  void add_header(const std::string& line) {
+    headers.reset(curl_slist_append(headers.release(), line.c_str()));
+  }
 
   const Endpoint& endpoint;
   Owned<curl_slist, curl_slist_free_all> headers;
@@ -63,9 +65,12 @@ class Transfer {
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
     set(CURLOPT_TIMEOUT_MS, std::lround(1000 * site.endpoint.timeout_seconds));
-    set(CURLOPT_NOPROXY, own_host() ? "*" : nullptr);
+    set(CURLOPT_NOPROXY, site.endpoint.direct || own_host() ? "*" : nullptr);
     if (!site.host.ca_file.empty()) set(CURLOPT_CAINFO, site.host.ca_file.c_str());
     if (!site.host.ca_folder.empty()) set(CURLOPT_CAPATH, site.host.ca_folder.c_str());
+    for (const CURLoption check : {CURLOPT_SSL_VERIFYPEER, CURLOPT_SSL_VERIFYHOST}) {
+      if (site.endpoint.insecure) set(check, 0L);
+    }
     if (!call_.body.empty()) set(CURLOPT_POSTFIELDS, call_.body.c_str());
     set(CURLOPT_WRITEFUNCTION, &Transfer::on_data);
     set(CURLOPT_WRITEDATA, this);
@@ -85,7 +90,8 @@ class Transfer {
       reply_.error = fmt::format("{}: {}", url_, curl_easy_strerror(code));
     } else if (reply_.status != 200) {
       const std::string message = message_in(reply_.json());
-      reply_.error = fmt::format("{} answered {}: {:.500}{}", url_, reply_.status, message.empty() ? reply_.body : message,
+      reply_.error = fmt::format("{} answered {}: {:.500}{}", url_, reply_.status,
+                                 message.empty() ? reply_.body : message,
                                  reply_.status == 401 ? " (give the key with --api-key)" : "");
     }
     return reply_;
@@ -118,7 +124,8 @@ class Transfer {
       if (!line.starts_with("data:") || line.substr(0, 12).find("[DONE]") != std::string_view::npos) continue;
       const Json event = parse_json(line.substr(5));
       if (!event.is_object()) fail("{} sent an event that is not a JSON object: {:.100?}", url_, line);
-      if (event.contains("error") && !event["error"].is_null()) fail("the server failed: {:.500}", message_in(event));
+      if (event.contains("error") && !event["error"].is_null())
+        fail("the server failed: {:.500}", message_in(event));
       call_.on_event(event, now);
     }
     pending.erase(0, begin);
@@ -129,7 +136,8 @@ class Transfer {
     auto& self = *static_cast<Transfer*>(user);
     try {
       self.reply_.body.append(data, size);
-      if (self.reply_.body.size() > kMaxPendingBytes) fail("{} sent over {} at once", self.url_, format_bytes(kMaxPendingBytes));
+      if (self.reply_.body.size() > kMaxPendingBytes)
+        fail("{} sent over {} at once", self.url_, format_bytes(kMaxPendingBytes));
       if (self.call_.on_event && self.status() == 200) self.read_events();
       return size;
     } catch (const Error& error) {
@@ -194,8 +202,9 @@ class Loop {
  private:
   static int on_socket(CURL* /*handle*/, curl_socket_t socket, int what, void* user, void* /*own*/) {
     const int epoll = static_cast<Loop*>(user)->epoll_;
-    epoll_event event{.events = ((what & CURL_POLL_IN) != 0 ? EPOLLIN : 0U) | ((what & CURL_POLL_OUT) != 0 ? EPOLLOUT : 0U),
-                      .data = {.fd = socket}};
+    epoll_event event{
+        .events = ((what & CURL_POLL_IN) != 0 ? EPOLLIN : 0U) | ((what & CURL_POLL_OUT) != 0 ? EPOLLOUT : 0U),
+        .data = {.fd = socket}};
     if (what == CURL_POLL_REMOVE) {
       epoll_ctl(epoll, EPOLL_CTL_DEL, socket, nullptr);
     } else if (epoll_ctl(epoll, EPOLL_CTL_MOD, socket, &event) != 0) {
@@ -213,7 +222,8 @@ void allow_connections(int count) {
   rlimit files{};
   if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
   const rlim_t needed = static_cast<rlim_t>(count) + kSpareDescriptors;
-  require(needed <= files.rlim_max, "{} requests at once need {} open files, and the limit is {}", count, needed, files.rlim_max);
+  require(needed <= files.rlim_max, "{} requests at once need {} open files, and the limit is {}", count,
+          needed, files.rlim_max);
   files.rlim_cur = std::max(files.rlim_cur, needed);
   setrlimit(RLIMIT_NOFILE, &files);
 }

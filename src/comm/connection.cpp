@@ -42,7 +42,8 @@ void Connection::dial(const std::function<Destination()>& find) {
     std::string failure;
     for (const Address& address : destination_.addresses) {
       try {
-        dials_.emplace_back(start_connecting(address), kMaxHelloBytes);
+        dials_.emplace_back(start_connecting(address), kMaxHelloBytes, harbour_.options.secret,
+                            Proof::End::kCaller);
       } catch (const Error& error) {
         failure = error.what();
       }
@@ -58,6 +59,8 @@ void Connection::await_greeting() {
     if (!frame && call.state() == TcpCall::State::kOpen) return false;
     if (call.state() == TcpCall::State::kClosed) {
       failure = call.error() != 0 ? std::generic_category().message(call.error()) : "it hung up";
+    } else if (call.state() == TcpCall::State::kUnproven) {
+      failure = kUnproven;
     } else if (frame && frame->head.version != FrameHead::kVersion) {
       failure = fmt::format("the protocol's version is {} here and {} there", FrameHead::kVersion,
                             frame->head.version);
@@ -195,7 +198,6 @@ bool Connection::progress() {
 }
 
 bool Connection::read() {
-  call_->flush();
   int frames = 0;
   for (; frames < kFramesInATurn && !cause_; ++frames) {
     const std::optional<Frame> frame = call_->receive();
@@ -203,6 +205,7 @@ bool Connection::read() {
     take(*frame);
   }
   require(call_->state() != TcpCall::State::kForeign, "it sent a malformed message");
+  require(call_->state() != TcpCall::State::kUnproven, "a message was changed on its way");
   require(call_->state() != TcpCall::State::kClosed, "its process has ended, or the connection was cut");
   return frames > 0;
 }

@@ -76,6 +76,7 @@ Destination destination_of(const Port::Card& card) {
 Door::Door(const PortOptions& options)
     : public_(options.port.has_value()),
       patience_(options.silence_timeout),
+      secret_(options.secret),
       listener_(listen_for(options)),
       address_(own_address(listener_)) {
   std::string near = address_.host();
@@ -118,7 +119,6 @@ std::vector<Door::Visitor> Door::attend() {
   });
   // To close a socket with anything unread would throw away what it has yet to send.
   leavers_.remove_if([](Waiting& leaver) {
-    leaver.call.flush();
     leaver.call.receive();
     return leaver.call.state() != TcpCall::State::kOpen || now() >= leaver.deadline;
   });
@@ -132,7 +132,8 @@ void Door::take_calls() {
     Descriptor socket = accept_from(listener_, caller);
     if (!socket) return;
     if (strangers_.size() >= kMaxStrangers) strangers_.pop_front();
-    strangers_.push_back({TcpCall(std::move(socket), kMaxHelloBytes), now() + patience_});
+    strangers_.push_back(
+        {TcpCall(std::move(socket), kMaxHelloBytes, secret_, Proof::End::kCallee), now() + patience_});
     strangers_.back().call.post(FrameHead::Kind::kGreeting, bytes_of(name_));
   } catch (const Error&) {
     shut_until_ = now() + kShutTime;

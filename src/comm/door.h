@@ -52,6 +52,7 @@ class Door {
 
   bool public_;
   Seconds patience_;
+  std::string secret_;
   uint64_t name_ = random_key();
   uint64_t key_ = random_key();  // only on the card
   Descriptor listener_;

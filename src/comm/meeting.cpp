@@ -121,15 +121,18 @@ class Host {
       const auto oldest = std::ranges::find(guests_, false, &Guest::is_node);
       if (oldest != guests_.end()) guests_.erase(oldest);
     }
-    guests_.push_back({TcpCall(std::move(socket), kMaxHelloBytes), caller.text()});
+    guests_.push_back(
+        {TcpCall(std::move(socket), kMaxHelloBytes, rendezvous_.secret, Proof::End::kCallee), caller.text()});
   }
 
   // Returns whether the guest may stay.
   bool hear(Guest& guest) {
     const std::optional<Frame> frame = guest.call.receive();
-    if (!frame && guest.call.state() != TcpCall::State::kForeign)
-      return guest.call.state() == TcpCall::State::kOpen;
+    const TcpCall::State state = guest.call.state();
+    if (!frame && (state == TcpCall::State::kOpen || state == TcpCall::State::kClosed))
+      return state == TcpCall::State::kOpen;
     try {
+      require(state != TcpCall::State::kUnproven, "{}", kUnproven);
       require(frame && frame->head.kind == Kind::kHello, "it is no node");
       admit(guest, *frame);
     } catch (const Error& error) {
@@ -228,7 +231,7 @@ class Visitor {
           require(hello.bytes().size() <= kMaxHelloBytes, "this node's terms take {}, and the limit is {}",
                   format_bytes(hello.bytes().size()), format_bytes(kMaxHelloBytes));
         }
-        TcpCall call(std::move(socket), kMaxAnswerBytes);
+        TcpCall call(std::move(socket), kMaxAnswerBytes, rendezvous_.secret, Proof::End::kCaller);
         call.send(Kind::kHello, hello.bytes());
         if (std::optional<Meeting> meeting = await_welcome(call)) return std::move(*meeting);
       }
@@ -273,6 +276,7 @@ class Visitor {
       answered = true;
       wait_for(printable(reader.read<std::string>()));
     }
+    require(call.state() != TcpCall::State::kUnproven, "cannot join node 0 at {}: {}", place_, kUnproven);
     require(call.state() != TcpCall::State::kForeign,
             "what listens on {} is no node 0; check --master-addr and --master-port", place_);
     if (call.state() == TcpCall::State::kClosed) {

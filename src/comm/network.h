@@ -79,6 +79,7 @@ struct Rendezvous {
   // differ and how.
   std::vector<std::pair<std::string, std::string>> terms;
   std::function<void(const std::string&)> log;  // hears whom this node is waiting for; may be empty
+  std::string secret;                           // that every node must prove, unless it is empty
 };
 
 // Returns when all nodes have met. Throws Error.

@@ -84,6 +84,7 @@ struct PortOptions {
   // Names and values that must be the same at both ends, whatever their builds. If they are not, the
   // connection is lost before any message is heard, with a cause that says which differ and how.
   std::vector<std::pair<std::string, std::string>> terms;
+  std::string secret;  // that both ends must prove, unless it is empty
 };
 
 // Throws Error.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "comm/proof.h"
 #include "comm/socket.h"
 
 namespace baleen {
@@ -23,6 +24,9 @@ struct FrameHead {
     kIntroduction,
     kMessage,
     kHeartbeat,
+    // Before all others, where there is a secret.
+    kChallenge,
+    kProof,
   };
   static constexpr std::array<char, 6> kMagic = {'b', 'a', 'l', 'e', 'e', 'n'};
   static constexpr uint16_t kVersion = 1;
@@ -42,14 +46,17 @@ struct Frame {
 inline constexpr size_t kMaxHelloBytes = 256 * size_t{1024};
 inline constexpr size_t kMaxStrangers = 64;
 
-// A TCP connection, as frames. A failure to send shows when it is next read.
+inline constexpr std::string_view kUnproven = "it does not share this process's BALEEN_CLUSTER_SECRET";
+
+// A TCP connection, as frames. A failure to send shows when it is next read. With a secret, nothing is sent
+// or heard until the other end has proved it, which happens while the call is read.
 class TcpCall {
  public:
   using Bytes = std::span<const std::byte>;
-  enum class State : uint8_t { kOpen, kClosed, kForeign };
+  enum class State : uint8_t { kOpen, kClosed, kForeign, kUnproven };
 
   // A frame with a body over `max_bytes` makes it foreign.
-  TcpCall(Descriptor socket, size_t max_bytes);
+  TcpCall(Descriptor socket, size_t max_bytes, const std::string& secret, Proof::End end);
 
   State state() const { return state_; }
   int error() const { return error_; }  // the system's number for what closed it, or 0
@@ -71,11 +78,18 @@ class TcpCall {
   std::optional<Frame> receive();
 
  private:
+  void write(FrameHead::Kind kind, Bytes body, bool tagged);
+  std::optional<Frame> read();
+  bool hear_proof(const Frame& frame);
+  void disbelieve();
   bool fill(size_t bytes);
   void give_up();
 
   Descriptor socket_;
   size_t max_bytes_;
+  std::optional<Proof> proof_;
+  bool proven_ = false;
+  std::vector<Frame> held_;  // until then
   State state_ = State::kOpen;
   int error_ = 0;
   Instant last_heard_ = now();

@@ -26,6 +26,7 @@ struct HandOffSite {
   std::vector<std::pair<std::string, std::string>> terms;
   // For tests: may change, or hold up, each parcel of KV that is about to leave.
   std::function<void(std::span<std::byte>)> inspector;
+  std::string secret;  // that the other server must prove, unless it is empty
 };
 
 // This process's part of a server. What it points to must outlive the engine, and a network serves one
@@ -38,7 +39,12 @@ struct Node {
   bool unsplit_graphs = false;
   int ranks_per_device = 1;  // that share one GPU
   HandOffSite hand_off;
+  size_t memory_limit = SIZE_MAX;  // of the host, or of each GPU
 };
+
+inline MemoryUse at_most(MemoryUse memory, size_t bytes) {
+  return {std::min(memory.total_bytes, bytes), std::min(memory.free_bytes, bytes)};
+}
 
 // Works out everything that an engine would allocate, reading no weight and asking no other node. Throws
 // Error if the options cannot work together, or with the nearest that would fit if these do not.

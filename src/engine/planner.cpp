@@ -60,7 +60,8 @@ Plan make_plan(const Node& node, const ModelConfig& config, const WeightStore& w
                const EngineOptions& options) {
   require(!node.backends.empty(), "a node needs a back end");
   std::vector<MemoryUse> memories;
-  for (const Backend* backend : node.backends) memories.push_back(backend->memory());
+  for (const Backend* backend : node.backends)
+    memories.push_back(at_most(backend->memory(), node.memory_limit / node.ranks_per_device));
   const Planner planner{.model = std::make_shared<ModelDescription>(describe_model(config, weights)),
                         .sizing = *node.backends.front(),
                         .memory = std::ranges::min(memories, {}, &MemoryUse::free_bytes),

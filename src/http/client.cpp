@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "http/server.h"
+#include "http/wire.h"
 
 namespace baleen::http {
 namespace {
@@ -87,6 +88,7 @@ std::string format_head(const Outgoing& request, const Url& url) {
 // A connection whose other end has vanished without a word fails within a minute.
 void set_options(tcp::socket& socket) {
   error_code ignored;
+  socket.non_blocking(true, ignored);
   socket.set_option(tcp::no_delay(true), ignored);
   socket.set_option(tcp::socket::keep_alive(true), ignored);
   for (const auto& [option, value] : {std::pair{TCP_KEEPIDLE, 30}, {TCP_KEEPINTVL, 10}, {TCP_KEEPCNT, 3}}) {
@@ -100,7 +102,9 @@ void set_options(tcp::socket& socket) {
 struct Pool {
   asio::io_context& context;
   Url url;
+  TlsContext tls;
   std::function<void()> on_hang_up;
+  std::string pinned;
   std::unordered_set<Link*> open;
   std::vector<Link*> idle;  // the latest last; each is kept alive by its pending read
   std::string address;
@@ -152,7 +156,8 @@ class Link : public std::enable_shared_from_this<Link> {
     });
     const Url& url = pool_->url;
     error_code error;
-    if (const auto address = asio::ip::make_address(url.host, error); !error) {
+    if (const auto address = asio::ip::make_address(pool_->pinned.empty() ? url.host : pool_->pinned, error);
+        !error) {
       return connect({tcp::endpoint(address, url.port)});
     }
     resolver_.emplace(pool_->context);
@@ -173,13 +178,27 @@ class Link : public std::enable_shared_from_this<Link> {
                         [self = shared_from_this()](error_code error, const tcp::endpoint& reached) {
                           if (self->closed_) return;
                           if (error) return self->fail("cannot connect: " + error.message());
-                          self->connected_ = true;
-                          self->deadline_.cancel();
                           self->pool_->address = reached.address().to_string();
                           set_options(self->socket_);
-                          self->write();
-                          self->read();
+                          self->pool_->url.tls ? self->shake_hands() : self->start();
                         });
+  }
+
+  void shake_hands() {
+    wire_.async_connect_tls(
+        pool_->tls, pool_->url.host, [self = shared_from_this()](error_code error, size_t) {
+          if (self->closed_) return;
+          if (!error) return self->start();
+          const std::string why = self->wire_.why_untrusted();
+          self->fail(why.empty() ? "it does not speak TLS" : "its certificate is not trusted: " + why);
+        });
+  }
+
+  void start() {
+    connected_ = true;
+    deadline_.cancel();
+    write();
+    read();
   }
 
   // A server may refuse a request and close before it has read the body, so a failure is left to the read.
@@ -187,7 +206,7 @@ class Link : public std::enable_shared_from_this<Link> {
     writing_ = true;
     const std::array<asio::const_buffer, 3> pieces = {
         asio::buffer(head_), body_ ? asio::buffer(*body_) : asio::const_buffer(), asio::buffer(body_end_)};
-    asio::async_write(socket_, pieces, [self = shared_from_this()](error_code, size_t) {
+    asio::async_write(wire_, pieces, [self = shared_from_this()](error_code, size_t) {
       self->writing_ = false;
       self->body_.reset();
       std::string().swap(self->body_end_);
@@ -196,10 +215,10 @@ class Link : public std::enable_shared_from_this<Link> {
 
   void read() {
     if (closed_ || paused_ || std::exchange(reading_, true)) return;
-    socket_.async_read_some(buffer_.prepare(read_bytes_),
-                            [self = shared_from_this()](error_code error, size_t bytes) {
-                              if (!self->closed_) self->on_read(error, bytes);
-                            });
+    wire_.async_read_some(buffer_.prepare(read_bytes_),
+                          [self = shared_from_this()](error_code error, size_t bytes) {
+                            if (!self->closed_) self->on_read(error, bytes);
+                          });
   }
 
   void on_read(error_code error, size_t bytes) {
@@ -273,6 +292,7 @@ class Link : public std::enable_shared_from_this<Link> {
 
   std::shared_ptr<Pool> pool_;
   tcp::socket socket_;
+  Wire wire_{socket_};
   asio::steady_timer deadline_;  // for connecting
   std::optional<tcp::resolver> resolver_;
   beast::flat_buffer buffer_;
@@ -306,8 +326,9 @@ void Exchange::resume() {
   if (link_->is_carrying(number_)) link_->set_paused(false);
 }
 
-Origin::Origin(Server& server, Url url, std::function<void()> on_hang_up)
-    : pool_(std::make_shared<Pool>(server.context(), std::move(url), std::move(on_hang_up))) {}
+Origin::Origin(Server& server, Url url, TlsContext tls, std::function<void()> on_hang_up)
+    : pool_(std::make_shared<Pool>(server.context(), std::move(url), std::move(tls), std::move(on_hang_up))) {
+}
 
 Origin::~Origin() {
   pool_->on_hang_up = nullptr;
@@ -325,6 +346,8 @@ std::unique_ptr<Exchange> Origin::send(Outgoing request, Exchange::Listener list
 void Origin::cut(const std::string& why) {
   while (!pool_->open.empty()) (*pool_->open.begin())->cut(why);
 }
+
+void Origin::pin(std::string address) { pool_->pinned = std::move(address); }
 
 const std::string& Origin::address() const { return pool_->address; }
 

@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "http/message.h"
+#include "http/tls.h"
 #include "http/url.h"
 
 namespace baleen::http {
@@ -60,8 +61,8 @@ class Exchange {
 // The connections to one server. Those that fall idle are kept for later requests.
 class Origin {
  public:
-  // `on_hang_up` is called when the server closes an idle one.
-  Origin(Server& server, Url url, std::function<void()> on_hang_up = {});
+  // An https URL needs `tls`. `on_hang_up` is called when the server closes an idle one.
+  Origin(Server& server, Url url, TlsContext tls = {}, std::function<void()> on_hang_up = {});
   Origin(const Origin&) = delete;
   Origin& operator=(const Origin&) = delete;
   ~Origin();
@@ -71,6 +72,8 @@ class Origin {
   // Closes every connection, and fails the requests on them for this reason.
   void cut(const std::string& why);
 
+  // New connections go to this numeric address, whatever the name stands for.
+  void pin(std::string address);
   // The numeric address that the latest connection reached, or empty.
   const std::string& address() const;
   // When anything last arrived from it.

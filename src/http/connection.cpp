@@ -16,6 +16,8 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
+#include "http/wire.h"
+
 namespace baleen::http {
 namespace {
 
@@ -92,6 +94,7 @@ class Connection final : public Closable, public std::enable_shared_from_this<Co
  public:
   Connection(tcp::socket socket, Site& site)
       : socket_(std::move(socket)), site_(site), news_(socket_.get_executor()) {
+    if (site_.tls) wire_.accept_tls(site_.tls);
     site_.connections.insert(this);
     over_limit_ = std::ssize(site_.connections) > site_.limits.connections;
     error_code ignored;
@@ -251,7 +254,7 @@ class Connection final : public Closable, public std::enable_shared_from_this<Co
         tcp::socket::wait_read, [weak = weak_from_this(), channel = channel_](error_code error) {
           const auto self = weak.lock();
           if (!self || self->channel_ != channel) return;
-          if (!error) self->buffer_.commit(self->socket_.read_some(self->buffer_.prepare(kReadBytes), error));
+          if (!error) self->buffer_.commit(self->wire_.read_some(self->buffer_.prepare(kReadBytes), error));
           if (error && error != asio::error::would_block) {
             channel->lose(ClientEvent::kLeft);
           } else if (self->buffer_.size() <= self->site_.limits.header_bytes) {
@@ -305,7 +308,7 @@ class Connection final : public Closable, public std::enable_shared_from_this<Co
     while (asio::buffer_size(rest) > 0) {
       // Nearly every write fits the socket's buffer, and then costs no timer and no suspension.
       error_code error;
-      rest.consume(socket_.write_some(rest, error));
+      rest.consume(wire_.write_some(rest, error));
       if (error == asio::error::would_block) {
         const auto deadline = Clock::now() + site_.limits.stall_time;
         std::tie(error) =
@@ -324,7 +327,7 @@ class Connection final : public Closable, public std::enable_shared_from_this<Co
   awaitable<Transfer> receive(Clock::time_point deadline) {
     if (Clock::now() >= deadline) co_return Transfer::kTimedOut;
     const auto [error, bytes] =
-        co_await socket_.async_read_some(buffer_.prepare(kReadBytes), asio::cancel_at(deadline, kWithError));
+        co_await wire_.async_read_some(buffer_.prepare(kReadBytes), asio::cancel_at(deadline, kWithError));
     buffer_.commit(bytes);
     co_return outcome(error);
   }
@@ -338,8 +341,7 @@ class Connection final : public Closable, public std::enable_shared_from_this<Co
   // Closing with input unread resets the connection, and a client that is still sending would lose the
   // answer.
   awaitable<void> linger() {
-    error_code ignored;
-    socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    wire_.end_sending();
     const auto deadline = Clock::now() + kLingerTime;
     Transfer result = Transfer::kDone;
     while (result == Transfer::kDone) {
@@ -349,6 +351,7 @@ class Connection final : public Closable, public std::enable_shared_from_this<Co
   }
 
   tcp::socket socket_;
+  Wire wire_{socket_};
   Site& site_;
   beast::flat_buffer buffer_;
   bool from_loopback_ = false;

@@ -21,6 +21,7 @@ class Closable {
 struct Site {
   Limits limits;
   Handler& handler;
+  TlsContext tls;
   std::unordered_set<Closable*> connections;
   size_t body_bytes = 0;
   std::atomic<int> requests_in_progress = 0;

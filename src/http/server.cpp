@@ -11,6 +11,7 @@
 
 #include "core/error.h"
 #include "http/connection.h"
+#include "http/url.h"
 
 namespace baleen::http {
 namespace {
@@ -63,8 +64,9 @@ tcp::acceptor listen(asio::io_context& context, const std::string& host, uint16_
 
 class Server::Impl {
  public:
-  Impl(const std::string& host, uint16_t port, const Limits& limits, Handler& handler)
-      : site{.limits = fit_open_file_limit(limits), .handler = handler},
+  Impl(const std::string& host, uint16_t port, const Limits& limits, Handler& handler,
+       const Certificate& certificate)
+      : site{.limits = fit_open_file_limit(limits), .handler = handler, .tls = serving_context(certificate)},
         acceptor_(listen(context, host, port)),
         endpoint_(acceptor_.local_endpoint()) {
     accept();
@@ -123,17 +125,16 @@ class Server::Impl {
   std::thread thread_;
 };
 
-Server::Server(const std::string& host, uint16_t port, const Limits& limits, Handler& handler)
-    : impl_(std::make_unique<Impl>(host, port, limits, handler)) {}
+Server::Server(const std::string& host, uint16_t port, const Limits& limits, Handler& handler,
+               const Certificate& certificate)
+    : impl_(std::make_unique<Impl>(host, port, limits, handler, certificate)) {}
 
 Server::~Server() { close(); }
 
 uint16_t Server::port() const { return impl_->endpoint().port(); }
 
 std::string Server::url() const {
-  const auto address = impl_->endpoint().address();
-  return address.is_v6() ? fmt::format("http://[{}]:{}", address.to_string(), port())
-                         : fmt::format("http://{}:{}", address.to_string(), port());
+  return Url{impl_->endpoint().address().to_string(), port(), impl_->site.tls != nullptr}.text();
 }
 
 bool Server::is_loopback() const { return impl_->endpoint().address().is_loopback(); }

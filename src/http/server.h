@@ -10,6 +10,7 @@
 #include "http/limits.h"
 #include "http/message.h"
 #include "http/reply.h"
+#include "http/tls.h"
 
 namespace boost::asio {
 class io_context;
@@ -34,7 +35,8 @@ class Handler {
 class Server {
  public:
   // Starts at once, or throws Error. Raises the process's open-file limit as far as it may.
-  Server(const std::string& host, uint16_t port, const Limits& limits, Handler& handler);
+  Server(const std::string& host, uint16_t port, const Limits& limits, Handler& handler,
+         const Certificate& certificate = {});
   ~Server();
 
   uint16_t port() const;

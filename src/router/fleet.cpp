@@ -34,6 +34,19 @@ Fleet::Fleet(const Setting& setting) : setting_(setting) {
 }
 
 void Fleet::join(const Member& member) {
+  const auto is_its = [&](const Member& other) { return Member{other.duty, other.url} == member; };
+  std::erase_if(excluded_, is_its);
+  bool known = false;
+  for (const Server& server : servers_) {
+    if (!is_its(server->member())) continue;
+    known = true;
+    server->draining = false;
+  }
+  if (!known) add(member);
+  if (!IpAddress::parse(member.url.host) && std::ranges::count(named_, member) == 0) named_.push_back(member);
+}
+
+void Fleet::add(const Member& member) {
   if (const auto known = std::ranges::find(servers_, member, &Upstream::member); known != servers_.end()) {
     (*known)->draining = false;
     return;
@@ -43,12 +56,16 @@ void Fleet::join(const Member& member) {
   servers_.push_back(std::make_shared<Upstream>(setting_, member));
 }
 
-void Fleet::drain(const http::Url& url) {
-  bool found = false;
+void Fleet::drain(std::span<const http::Url> urls) {
+  const auto is_meant = [&](const http::Url& url) { return std::ranges::count(urls, url) > 0; };
+  bool found = std::erase_if(named_, [&](const Member& named) { return is_meant(named.url); }) > 0;
   for (const Server& server : servers_) {
-    if (server->member().url == url) found = server->draining = true;
+    const Member& member = server->member();
+    const bool by_address = is_meant({member.address, member.url.port, member.url.tls});
+    if (by_address && !server->draining) excluded_.push_back(member);
+    if (by_address || is_meant(member.url)) found = server->draining = true;
   }
-  if (!found) reject("url", "the router has no server at {}", url.text());
+  if (!found) reject("url", "the router has no server at {}", urls.front().text());
   sweep();
 }
 
@@ -58,6 +75,38 @@ void Fleet::sweep() {
     setting_.log.info("Drained {}", server->name());
     return true;
   });
+}
+
+std::set<std::string> Fleet::names() const {
+  std::set<std::string> names;
+  for (const Member& named : named_) names.insert(named.url.host);
+  return names;
+}
+
+void Fleet::place(const std::string& name, const std::vector<std::string>& addresses) {
+  for (const Member& named : named_) {
+    if (named.url.host == name) spread(named, addresses);
+  }
+  sweep();
+}
+
+void Fleet::spread(const Member& named, std::vector<std::string> addresses) {
+  const auto is_its = [&](const Member& member) { return Member{member.duty, member.url} == named; };
+  const auto has = [&](const std::string& address) { return std::ranges::count(addresses, address) > 0; };
+  std::erase_if(excluded_, [&](const Member& member) { return is_its(member) && !has(member.address); });
+  for (const Server& server : servers_) {
+    const Member& member = server->member();
+    // Until its name has an address, one server stands for it and says why it is down.
+    if (!is_its(member) || (member.address.empty() && addresses.empty())) continue;
+    const std::string reached =
+        addresses.size() == 1 && server->address().empty() ? addresses[0] : server->address();
+    if (member.address.empty() && has(reached)) server->pin(reached);
+    if (!has(member.address)) server->draining = true;
+  }
+  for (std::string& address : addresses) {
+    const Member member{named.duty, named.url, std::move(address)};
+    if (std::ranges::count(excluded_, member) == 0 && servers_.size() < kMostServers) add(member);
+  }
 }
 
 std::vector<Server> Fleet::usable(Duty duty, const History& history) const {

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,10 +40,15 @@ class Fleet {
 
   // Takes back one that is draining. Throws BadRequest if there are too many.
   void join(const Member& member);
-  // It gets no new requests, and leaves once it has none. Throws BadRequest if it is not here.
-  void drain(const http::Url& url);
+  // Each gets no new requests, and leaves once it has none. A name stands for all its addresses, and one of
+  // those stays out until the name has lost it or is joined again. Throws BadRequest if none is here.
+  void drain(std::span<const http::Url> urls);
   // Lets those go that have drained.
   void sweep();
+
+  // A name stands for a server at each of its addresses. Those that it loses are drained.
+  std::set<std::string> names() const;
+  void place(const std::string& name, const std::vector<std::string>& addresses);
 
   // Of the servers that are nearly as idle as any, the one that has seen most of the prompt, if that is half
   // of it or more; otherwise the idlest. Empty if there is none that will do.
@@ -51,12 +57,16 @@ class Fleet {
   std::optional<std::string> lack(const History& history = {}) const;
 
  private:
+  void add(const Member& member);
+  void spread(const Member& named, std::vector<std::string> addresses);
   std::vector<std::shared_ptr<Upstream>> usable(Duty duty, const History& history) const;
   std::shared_ptr<Upstream> best(std::vector<std::shared_ptr<Upstream>> servers, const Order& order,
                                  const History& history);
 
   const Setting setting_;
   std::vector<std::shared_ptr<Upstream>> servers_;
+  std::vector<Member> named_;     // without addresses
+  std::vector<Member> excluded_;  // addresses of theirs that have been drained
   uint64_t choices_ = 0;
 };
 

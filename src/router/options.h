@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "http/url.h"
+#include "server/peers.h"
 
 namespace baleen::router {
 
@@ -20,6 +21,7 @@ constexpr std::string_view name_of(Duty duty) {
 struct Member {
   Duty duty = Duty::kWorker;
   http::Url url;
+  std::string address;  // which of a name's addresses it is, once that is known
 
   bool operator==(const Member&) const = default;
 };
@@ -31,6 +33,9 @@ struct Options {
   // A server that has been silent for this long is frozen, and its requests go to others.
   std::chrono::milliseconds health_timeout = std::chrono::seconds(10);
   std::chrono::milliseconds retry_timeout = std::chrono::seconds(10);  // for a request to find a server
+  std::string authorities_file;  // by which servers' certificates are trusted
+  std::chrono::milliseconds lookup_interval = std::chrono::seconds(10);
+  NameLookup lookup = look_up;
 };
 
 }  // namespace baleen::router

@@ -14,6 +14,7 @@ std::string list_servers(const Fleet& fleet) {
     out.begin_object()
         .field("url", server->member().url.text())
         .field("role", name_of(server->member().duty));
+    out.field("address", server->address());
     out.field("state", server->state());
     out.field("fault", server->is_up() ? std::nullopt : std::optional(server->fault()));
     out.field("numerics", server->identity().numerics)
@@ -36,7 +37,10 @@ std::string scrape(const Fleet& fleet, const Relays& relays) {
   const auto add_servers = [&](const auto& count) {
     for (const auto& server : fleet.servers()) {
       const Member& member = server->member();
-      add(count(*server), {{"url", member.url.text()}, {"role", std::string(name_of(member.duty))}});
+      std::vector<prometheus::ClientMetric::Label> labels = {{"url", member.url.text()},
+                                                             {"role", std::string(name_of(member.duty))}};
+      if (!member.address.empty()) labels.push_back({"address", member.address});
+      add(count(*server), std::move(labels));
     }
   };
 

@@ -14,6 +14,7 @@
 #include "router/reports.h"
 #include "server/api.h"
 #include "server/body.h"
+#include "server/liveness.h"
 
 namespace baleen::router {
 namespace {
@@ -21,6 +22,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kPoll = 20ms;
+constexpr auto kNamePoll = 100ms;
 constexpr auto kFarewellTime = 1s;
 // Parsing a larger body would hold up every stream, so a worker does it.
 constexpr size_t kSmallBodyBytes = size_t{16} << 10;
@@ -41,11 +43,11 @@ Options with_server_key(Options options, const ServerOptions& server) {
   return options;
 }
 
-http::Url read_url(const Field& root) {
+std::vector<http::Url> read_urls(const Field& root) {
   const Field url = root["url"];
   if (!url) url.reject_type("a server's URL");
   try {
-    return http::parse_url(*url.string());
+    return http::parse_urls(*url.string());
   } catch (const Error& error) {
     reject("url", "{}", error.what());
   }
@@ -78,7 +80,7 @@ class Router::Impl final : public http::Handler {
         options_(with_server_key(std::move(options), server_)),
         keys_(checked_keys(server_.api_keys, server_.admin_api_key)),
         log_(std::move(log)),
-        http_(server_.host, server_.port, server_.limits, *this) {}
+        http_(server_.host, server_.port, server_.limits, *this, server_.certificate) {}
 
   uint16_t port() const { return http_.port(); }
   void stop() { ++stops_; }
@@ -89,7 +91,8 @@ class Router::Impl final : public http::Handler {
     log_.info("Dashboard: {}/", http_.url());
     if (!http_.is_loopback() && keys_.user.empty())
       log_.warn("Anyone who can reach this address can use the model; --api-key asks them for a key");
-    on_network([this] { parts_.emplace(Setting{http_, options_, log_}, server_.admin_api_key); });
+    on_network([this] { parts_.emplace(Setting{http_, options_, log_, tls_}, server_.admin_api_key); });
+    std::jthread lookups([this](const std::stop_token& stop) { follow_names(stop); });
     bool ready = false;
     for (; stops_ == 0; std::this_thread::sleep_for(kPoll)) {
       if (ready) continue;
@@ -101,6 +104,7 @@ class Router::Impl final : public http::Handler {
               http_.requests_in_progress(), std::chrono::duration<double>(server_.drain_time).count());
     await_idle(server_.drain_time, 1);
     readers_.stop();
+    lookups = {};
     on_network([this] {
       parts_->relays.fail_all({503, "the router is shutting down"});
       parts_.reset();
@@ -149,6 +153,24 @@ class Router::Impl final : public http::Handler {
     done.get_future().wait();
   }
 
+  // On a thread of its own, as the resolver can take seconds. A new name is looked up at once.
+  void follow_names(const std::stop_token& stop) {
+    std::set<std::string> known;
+    for (auto due = http::Clock::now(); !stop.stop_requested(); std::this_thread::sleep_for(kNamePoll)) {
+      std::set<std::string> names;
+      on_network([&] { names = parts_->fleet.names(); });
+      if (std::exchange(known, names) == names && http::Clock::now() < due) continue;
+      for (const std::string& name : names) {
+        const auto found = stop.stop_requested() ? std::nullopt : options_.lookup(name);
+        if (!found) continue;
+        std::vector<std::string> addresses;
+        for (const IpAddress& address : *found) addresses.push_back(address.text());
+        on_network([&] { parts_->fleet.place(name, addresses); });
+      }
+      due = http::Clock::now() + options_.lookup_interval;
+    }
+  }
+
   void await_idle(http::Clock::duration longest, int stops) const {
     const auto deadline = http::Clock::now() + longest;
     while (http_.requests_in_progress() > 0 && stops_ <= stops && http::Clock::now() < deadline)
@@ -157,6 +179,7 @@ class Router::Impl final : public http::Handler {
 
   std::optional<http::Response> screen(const http::Request& head) override {
     if (auto file = dashboard_file(head)) return file;
+    if (asks_for_liveness(head)) return liveness(stops_ > 0 ? "draining" : "serving");
     const std::optional<Route> route = find_route(head.path);
     const Api::Route* rules = route ? &route->rules : nullptr;
     std::optional<ApiError> error = Api::objection(head, rules, keys_);
@@ -244,18 +267,20 @@ class Router::Impl final : public http::Handler {
 
   void join(http::Request& request, Call& call) {
     const Body body(request.body);
-    parts_->fleet.join({read_duty(body.root()["role"]), read_url(body.root())});
+    const Duty duty = read_duty(body.root()["role"]);
+    for (const http::Url& url : read_urls(body.root())) parts_->fleet.join({duty, url});
     list(request, call);
   }
 
   void drain(http::Request& request, Call& call) {
-    parts_->fleet.drain(read_url(Body(request.body).root()));
+    parts_->fleet.drain(read_urls(Body(request.body).root()));
     list(request, call);
   }
 
   const ServerOptions server_;
   const Options options_;
   const Keys keys_;
+  const http::TlsContext tls_ = http::calling_context(options_.authorities_file);
   const Log log_;
   std::atomic<int> stops_ = 0;
   std::optional<Parts> parts_;  // while it runs

@@ -36,14 +36,22 @@ Upstream::Identity read_identity(const http::Response& answer, Duty duty) {
 Upstream::Upstream(const Setting& setting, Member member)
     : setting_(setting),
       member_(std::move(member)),
-      requests_(setting.network, member_.url),
-      checks_(setting.network, member_.url, [this] { suspect("it has closed the router's connection"); }),
+      requests_(setting.network, member_.url, setting.tls),
+      checks_(setting.network, member_.url, setting.tls,
+              [this] { suspect("it has closed the router's connection"); }),
       timer_(setting.network) {
+  pin(member_.address);
   check();
 }
 
+void Upstream::pin(const std::string& address) {
+  requests_.pin(member_.address = address);
+  checks_.pin(address);
+}
+
 std::string Upstream::name() const {
-  return fmt::format("the {} server at {}", name_of(member_.duty), member_.url.text());
+  return fmt::format("the {} server at {}{}", name_of(member_.duty), member_.url.text(),
+                     member_.address.empty() ? "" : fmt::format(" ({})", member_.address));
 }
 
 std::unique_ptr<http::Exchange> Upstream::send(http::Outgoing request, http::Exchange::Listener listener) {

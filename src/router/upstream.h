@@ -15,6 +15,7 @@ struct Setting {
   http::Server& network;
   const Options& options;
   const Log& log;
+  http::TlsContext tls;
 };
 
 // One server in one duty, and the checks of its health. They have a connection to themselves, which shows at
@@ -43,6 +44,8 @@ class Upstream {
   const Identity& identity() const { return identity_; }
   const std::string& address() const { return checks_.address(); }
 
+  void pin(const std::string& address);
+
   // Adds the servers' key, unless the request has its own.
   std::unique_ptr<http::Exchange> send(http::Outgoing request, http::Exchange::Listener listener);
   // A request's connection has failed. It gets no more until it has passed a check, which starts at once.
@@ -64,7 +67,7 @@ class Upstream {
   void set_fault(std::string fault);
 
   const Setting setting_;
-  const Member member_;
+  Member member_;
   std::string fault_ = "it has not answered yet";
   Identity identity_;
   bool identified_ = false;

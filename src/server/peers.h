@@ -1,9 +1,12 @@
 #pragma once
 
-// The hosts that a request may send this server to. No name is ever looked up.
+// The hosts that a request may send this server to. Only the operator's names are looked up, never a
+// request's.
 
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,13 +36,19 @@ class IpAddress {
   std::array<uint8_t, 16> bytes_{};
 };
 
+// A name's IPv4 addresses, or else its others. Nothing if the resolver does not answer. It can take seconds.
+std::optional<std::vector<IpAddress>> look_up(const std::string& name);
+using NameLookup = std::function<std::optional<std::vector<IpAddress>>(const std::string&)>;
+
 class AllowedPeers {
  public:
-  // Each entry is an address, a range such as "10.0.0.0/8", or "localhost" for all of loopback. A range
-  // holds addresses of its own family only. Throws Error.
-  explicit AllowedPeers(const std::vector<std::string>& entries);
+  // Each entry is an address, a range such as "10.0.0.0/8", a DNS name, or "localhost" for all of loopback. A
+  // range holds addresses of its own family only. Throws Error.
+  explicit AllowedPeers(const std::vector<std::string>& entries, NameLookup lookup = look_up);
   AllowedPeers() : AllowedPeers({std::string("localhost")}) {}
 
+  // From any thread. It may wait for the resolver: names are looked up again when they are old, or do not
+  // match.
   bool allows(const IpAddress& address) const;
   bool only_loopback() const;
   std::string text() const;
@@ -50,9 +59,13 @@ class AllowedPeers {
     int bits = 0;
   };
 
+  class Names;
+
   static Range parse_range(std::string_view entry);
 
   std::vector<Range> ranges_;
+  std::vector<std::string> names_;
+  std::shared_ptr<Names> named_;
 };
 
 // The addresses at which other machines may reach a server that listens at `host`, if that is a wildcard.

@@ -8,6 +8,7 @@
 #include "dashboard/dashboard.h"
 #include "http/server.h"
 #include "server/api.h"
+#include "server/liveness.h"
 
 namespace baleen {
 namespace {
@@ -36,7 +37,7 @@ class Server::Impl final : public http::Handler {
       : options_(std::move(options)),
         keys_(checked_keys(options_.api_keys, options_.admin_api_key)),
         log_(std::move(log)),
-        http_(options_.host, options_.port, options_.limits, *this) {}
+        http_(options_.host, options_.port, options_.limits, *this, options_.certificate) {}
 
   const http::Server& http() const { return http_; }
 
@@ -51,6 +52,11 @@ class Server::Impl final : public http::Handler {
     }
     http_.close();
     log_.info("Stopped");
+  }
+
+  void report_loading(size_t loaded_bytes, size_t total_bytes) {
+    total_bytes_ = total_bytes;
+    loaded_bytes_ = loaded_bytes;
   }
 
   void stop() {
@@ -118,8 +124,14 @@ class Server::Impl final : public http::Handler {
     return std::nullopt;
   }
 
+  std::string_view state() const {
+    if (!api_) return total_bytes_ == 0 ? "starting" : "loading";
+    return failed_ ? kFailedState : draining_ ? "draining" : "serving";
+  }
+
   std::optional<http::Response> screen(const http::Request& head) override {
     if (auto file = dashboard_file(head)) return file;
+    if (asks_for_liveness(head)) return liveness(state(), loaded_bytes_, total_bytes_);
     const Api::Route* route = Api::find_route(head.path);
     const std::optional<ApiError> error = objection(head, route);
     return error ? std::optional(Api::refusal(head, route, *error, log_)) : std::nullopt;
@@ -142,6 +154,8 @@ class Server::Impl final : public http::Handler {
       nullptr;  // set once the model is loaded, and not used after the network has closed
   std::mutex mutex_;
   std::condition_variable stopped_;
+  std::atomic<size_t> loaded_bytes_ = 0;
+  std::atomic<size_t> total_bytes_ = 0;
   std::atomic<int> stops_ = 0;
   std::atomic<bool> draining_ = false;
   std::atomic<bool> failed_ = false;
@@ -156,6 +170,10 @@ Server::~Server() = default;
 uint16_t Server::port() const { return impl_->http().port(); }
 
 std::string Server::url() const { return impl_->http().url(); }
+
+void Server::report_loading(size_t loaded_bytes, size_t total_bytes) {
+  impl_->report_loading(loaded_bytes, total_bytes);
+}
 
 void Server::run(const ServedModel& model) { impl_->run(model); }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "http/limits.h"
+#include "http/tls.h"
 #include "server/log.h"
 #include "server/served_model.h"
 
@@ -22,18 +23,22 @@ struct ServerOptions {
   std::chrono::milliseconds failure_time = std::chrono::seconds(3);
   bool handle_signals = true;  // during `run`, SIGTERM and SIGINT call `stop`
   http::Limits limits;
+  http::Certificate certificate;
 };
 
 // The HTTP API of docs/api.md over one model.
 class Server {
  public:
   // Listens at once, so that a port in use is an Error before any weight is read. Until `run`, every request
-  // is answered 503.
+  // but those for /live and the dashboard is answered 503.
   Server(ServerOptions options, Log log);
   ~Server();
 
   uint16_t port() const;
   std::string url() const;  // "http://127.0.0.1:8000"
+
+  // For /live, until `run`. From any thread.
+  void report_loading(size_t loaded_bytes, size_t total_bytes);
 
   // Logs the address and "Application startup complete.", and serves until stopped. Throws Error if the
   // engine fails. Call it once; when it returns, the port is closed and nothing refers to `model`.

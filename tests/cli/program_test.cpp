@@ -297,7 +297,7 @@ TEST_F(Program, BenchTransferAndBenchRouteReportWhatTheyMoved) {
   const Outcome route = run("bench route --requests 3 --streams 20 --stream-tokens 2");
   EXPECT_EQ(route.status, 0) << route.err;
   EXPECT_THAT(route.out, HasSubstr("20 streams of 2 tokens"));
-  expect_failure("route --prefill https://localhost", 2, "--prefill");
+  expect_failure("route --prefill ftp://localhost", 2, "--prefill");
 }
 
 TEST_F(Program, PlansEachSideByItself) {

@@ -61,6 +61,18 @@ void prepare_cuda_for_ranks() { cuda::prepare_for_waiting_kernels(); }
 
 std::optional<std::string> why_no_cuda_device() { return cuda::why_refused(cuda::probe_device()); }
 
+std::vector<size_t> cuda_device_bytes() {
+  int count = 0;
+  cuda::check(cudaGetDeviceCount(&count), "counting GPUs");
+  std::vector<size_t> bytes;
+  for (int gpu = 0; gpu < count; ++gpu) {
+    cudaDeviceProp properties{};
+    cuda::check(cudaGetDeviceProperties(&properties, gpu), "asking for a GPU's memory");
+    bytes.push_back(properties.totalGlobalMem);
+  }
+  return bytes;
+}
+
 std::unique_ptr<Backend> make_cuda_backend(int gpu) {
   const cuda::DeviceReport report = cuda::probe_device(gpu);
   if (const std::optional<std::string> reason = cuda::why_refused(report)) fail("{}", *reason);

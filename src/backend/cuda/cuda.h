@@ -16,6 +16,9 @@ void prepare_cuda_for_ranks();
 // Why the first visible GPU cannot be used, or nothing if it can. Safe to call without a GPU or a driver.
 std::optional<std::string> why_no_cuda_device();
 
+// The memory of each visible GPU, once that has passed. It takes none of it.
+std::vector<size_t> cuda_device_bytes();
+
 // One visible GPU. Throws Error with a reason like the above.
 std::unique_ptr<Backend> make_cuda_backend(int gpu = 0);
 // Sends the later work of such a back end's stream to `other`, which is another library's cudaStream_t. It is

@@ -55,7 +55,8 @@ transfer::Site site_of(const Node& node, const KvFormat& format, const StepPlan&
   const HandOffOptions& options = plan.hand_off;
   PortOptions port{.host = node.hand_off.host,
                    .silence_timeout = Seconds(options.silence_seconds),
-                   .terms = node.hand_off.terms};
+                   .terms = node.hand_off.terms,
+                   .secret = node.hand_off.secret};
   port.terms.insert(port.terms.begin(),
                     {{"the build", std::string(build_name())},
                      {"--device", node.backends.front()->traits().backend},
