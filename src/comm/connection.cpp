@@ -60,7 +60,7 @@ void Connection::await_greeting() {
     if (call.state() == TcpCall::State::kClosed) {
       failure = call.error() != 0 ? std::generic_category().message(call.error()) : "it hung up";
     } else if (call.state() == TcpCall::State::kUnproven) {
-      failure = kUnproven;
+      failure = kNoProof;
     } else if (frame && frame->head.version != FrameHead::kVersion) {
       failure = fmt::format("the protocol's version is {} here and {} there", FrameHead::kVersion,
                             frame->head.version);

@@ -132,7 +132,7 @@ class Host {
     if (!frame && (state == TcpCall::State::kOpen || state == TcpCall::State::kClosed))
       return state == TcpCall::State::kOpen;
     try {
-      require(state != TcpCall::State::kUnproven, "{}", kUnproven);
+      require(state != TcpCall::State::kUnproven, "{}", kNoProof);
       require(frame && frame->head.kind == Kind::kHello, "it is no node");
       admit(guest, *frame);
     } catch (const Error& error) {
@@ -276,7 +276,7 @@ class Visitor {
       answered = true;
       wait_for(printable(reader.read<std::string>()));
     }
-    require(call.state() != TcpCall::State::kUnproven, "cannot join node 0 at {}: {}", place_, kUnproven);
+    require(call.state() != TcpCall::State::kUnproven, "cannot join node 0 at {}: {}", place_, kNoProof);
     require(call.state() != TcpCall::State::kForeign,
             "what listens on {} is no node 0; check --master-addr and --master-port", place_);
     if (call.state() == TcpCall::State::kClosed) {

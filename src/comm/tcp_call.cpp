@@ -115,7 +115,7 @@ bool TcpCall::hear_proof(const Frame& frame) {
 
 void TcpCall::disbelieve() {
   state_ = State::kUnproven;
-  write(FrameHead::Kind::kRefusal, ByteWriter().write(std::string(kUnproven)).bytes(), false);
+  write(FrameHead::Kind::kRefusal, ByteWriter().write(std::string(kNoProof)).bytes(), false);
 }
 
 bool TcpCall::fill(size_t bytes) {

@@ -46,7 +46,7 @@ struct Frame {
 inline constexpr size_t kMaxHelloBytes = 256 * size_t{1024};
 inline constexpr size_t kMaxStrangers = 64;
 
-inline constexpr std::string_view kUnproven = "it does not share this process's BALEEN_CLUSTER_SECRET";
+inline constexpr std::string_view kNoProof = "it does not share this process's BALEEN_CLUSTER_SECRET";
 
 // A TCP connection, as frames. A failure to send shows when it is next read. With a secret, nothing is sent
 // or heard until the other end has proved it, which happens while the call is read.
