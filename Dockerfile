@@ -7,6 +7,7 @@ WORKDIR /src
 COPY . .
 RUN BALEEN_CUDA=$BALEEN_CUDA ./run --version
 RUN build/env/bin/cmake --install build --strip --prefix /opt/baleen
+RUN if [ "$BALEEN_CUDA" = ON ]; then scripts/install_nccl.sh /opt/baleen; fi
 
 FROM debian:bookworm-slim
 # UCX finds RDMA cards through the last two.

@@ -51,4 +51,4 @@ DeepSeek-V4-Pro:
 test-model:
   env:
     WIDE_EP: 1
-  base_flags: --max-num-seqs 8 --max-num-batched-tokens 2048 --max-total-tokens 163840
+  base_flags: --max-num-seqs 8 --max-num-batched-tokens 2048

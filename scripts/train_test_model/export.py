@@ -46,6 +46,7 @@ def write_weights(trained: Weights) -> None:
         else:
             tensors[name] = values.float() if name.endswith(BIAS) else values.bfloat16()
     save_file(tensors, FOLDER / "model.safetensors", metadata={"format": "pt"})
+    (FOLDER / "model.safetensors").chmod(0o644)
 
 
 def write_tokenizer() -> None:

@@ -1,3 +1,5 @@
+find_package(yaml-cpp REQUIRED)
+
 add_library(baleen_test_program STATIC program.cpp)
 target_compile_options(baleen_test_program PRIVATE -O0)
 target_compile_definitions(baleen_test_program PUBLIC BALEEN_PROGRAM="$<TARGET_FILE:baleen>")
@@ -5,6 +7,6 @@ target_link_libraries(baleen_test_program PUBLIC baleen_test_checkpoints GTest::
 add_dependencies(baleen_test_program baleen)
 
 baleen_test(cli
-  SOURCES balance_test.cpp conversation_test.cpp experts_test.cpp flags_test.cpp plan_test.cpp
+  SOURCES balance_test.cpp conversation_test.cpp experts_test.cpp flags_test.cpp launch_test.cpp plan_test.cpp
           program_test.cpp verify_test.cpp
-  LINKS baleen_cli baleen_test_checkpoints baleen_test_program baleen_test_tokenizer util)
+  LINKS baleen_cli baleen_test_checkpoints baleen_test_program baleen_test_tokenizer util yaml-cpp::yaml-cpp)

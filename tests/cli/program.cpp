@@ -6,9 +6,12 @@
 
 #include <fstream>
 
-#include "checkpoint/checkpoints.h"
-
 namespace baleen {
+
+std::string file_text(const std::filesystem::path& path) {
+  std::ifstream file(path);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
 
 Outcome run(const std::string& arguments, std::string_view input, std::string_view variables) {
   const TemporaryFolder folder;
@@ -16,11 +19,9 @@ Outcome run(const std::string& arguments, std::string_view input, std::string_vi
   const int status = std::system(fmt::format("cd '{}' && {} '{}' {} <in >out 2>err", folder.path().string(),
                                              variables, BALEEN_PROGRAM, arguments)
                                      .c_str());
-  const auto read = [&](const char* name) {
-    std::ifstream file(folder.path() / name);
-    return std::string(std::istreambuf_iterator<char>(file), {});
-  };
-  return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1, .out = read("out"), .err = read("err")};
+  return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1,
+          .out = file_text(folder.path() / "out"),
+          .err = file_text(folder.path() / "err")};
 }
 
 void expect_failure(const std::string& arguments, int status, const std::string& message) {

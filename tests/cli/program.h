@@ -5,7 +5,26 @@
 #include <string>
 #include <string_view>
 
+#include "checkpoint/checkpoints.h"
+
 namespace baleen {
+
+// Empty if there is none.
+std::string file_text(const std::filesystem::path& path);
+
+// For the program to read and write.
+class Files {
+ public:
+  std::string path(std::string_view name) const { return folder_.path() / name; }
+  std::string write(std::string_view name, std::string_view text) const {
+    write_file(path(name), text);
+    return path(name);
+  }
+  std::string read(std::string_view name) const { return file_text(path(name)); }
+
+ private:
+  TemporaryFolder folder_;
+};
 
 struct Outcome {
   int status = 0;

@@ -15,7 +15,7 @@
 namespace baleen {
 namespace {
 
-constexpr std::string_view kAddress = "http://127.0.0.1:";
+constexpr std::string_view kAddress = "://127.0.0.1:";
 
 std::vector<char*> pointers_to(std::vector<std::string>& words) {
   std::vector<char*> pointers;
@@ -73,6 +73,7 @@ ServerProcess::ServerProcess(const Launch& launch, NoWait) {
                                     "--threads=1",
                                     "--served-model-name=tiny"};
   if (launch.routes) words = {launch.program, "route", "--port=0"};
+  if (launch.launches) words = {launch.program, "launch", "--port=0", "--log-dir=" + folder_.path().string()};
   words.insert(words.end(), launch.flags.begin(), launch.flags.end());
   pid_ = spawn(std::move(words), launch.environment, folder_.path() / "log");
 }

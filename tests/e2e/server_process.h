@@ -23,6 +23,7 @@ struct Launch {
   bool routes = false;                       // it is a router, and of the above only the flags count
   std::map<std::string, std::string> files;  // for the model's folder, by path
   std::string checkpoint;                    // a folder to serve in place of the tiny model
+  bool launches = false;  // it is `baleen launch`, and only the flags and the environment count
 
   std::string config_json() const;
 };
@@ -45,6 +46,7 @@ class ServerProcess {
   void await_line(std::string_view part);
   void await_serving();
 
+  const std::filesystem::path& folder() const { return folder_.path(); }
   uint16_t port() const { return port_; }
   std::string url() const { return "http://127.0.0.1:" + std::to_string(port_); }
   Answer get(std::string_view path, std::string_view headers = {}) const;

@@ -1,7 +1,5 @@
 #include "eval/mock_server.h"
 
-#include <fstream>
-
 namespace baleen {
 
 std::vector<Json> MockServer::requests() const {
@@ -24,11 +22,6 @@ void MockServer::handle(http::Request request, http::Reply reply) {
   } else {
     reply.send(std::move(answer));
   }
-}
-
-std::string Files::read(std::string_view name) const {
-  std::ifstream file(path(name));
-  return {std::istreambuf_iterator<char>(file), {}};
 }
 
 }  // namespace baleen

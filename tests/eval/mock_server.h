@@ -5,7 +5,6 @@
 #include <atomic>
 #include <list>
 
-#include "checkpoint/checkpoints.h"
 #include "cli/program.h"
 #include "http/server.h"
 #include "server/client.h"
@@ -46,19 +45,5 @@ class MockServer final : public http::Handler {
 
 inline http::Response answer_of(const Json& choice) { return {.body = Json{{"choices", {choice}}}.dump()}; }
 inline http::Response overload() { return {.status = 500, .body = R"({"error": {"message": "too busy"}})"}; }
-
-// Files that go with it.
-class Files {
- public:
-  std::string path(std::string_view name) const { return folder_.path() / name; }
-  std::string write(std::string_view name, std::string_view text) const {
-    write_file(path(name), text);
-    return path(name);
-  }
-  std::string read(std::string_view name) const;
-
- private:
-  TemporaryFolder folder_;
-};
 
 }  // namespace baleen
