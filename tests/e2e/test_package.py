@@ -1,6 +1,7 @@
 """baleen serves once it is installed, with nothing of the checkout at hand."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -37,11 +38,16 @@ def test_the_archive(tmp_path, start, report):
     check_installed(next((tmp_path / "unpacked").iterdir()), start, report)
 
 
-def test_an_install_from_a_clone(tmp_path, start, report):
+def test_an_install_from_a_clone_by_the_steps_of_the_dockerfile(tmp_path, start, report):
     clone = tmp_path / "clone"
     subprocess.run(["git", "clone", "--quiet", ROOT.as_uri(), clone], check=True)
-    environment = {"BALEEN_ENV": str(ROOT / "build/env"), **os.environ}
-    subprocess.run([clone / "run", "--version"], check=True, env=environment)
-    subprocess.run(["cmake", "--install", clone / "build", "--prefix", tmp_path / "prefix"], check=True)
+    (clone / "build").mkdir()
+    for folder in ("env", "env-xgrammar-0.2.8"):
+        (clone / "build" / folder).symlink_to(ROOT / "build" / folder)
+    steps = re.findall(r"^RUN (?!apt-get)(.*)", (clone / "Dockerfile").read_text(), re.MULTILINE)
+    assert len(steps) == 3
+    for step in steps:
+        command = step.replace("/opt/baleen", str(tmp_path / "prefix"))
+        subprocess.run(command, shell=True, check=True, cwd=clone, env={**os.environ, "BALEEN_CUDA": "OFF"})
     shutil.rmtree(clone)
     check_installed(tmp_path / "prefix", start, report)
