@@ -4,7 +4,7 @@ import { chatWith } from "./chat.js";
 import { ask, byId, element, keepKey } from "./page.js";
 
 const PERIOD_MS = 1000;
-const SAMPLES = 120;
+const SAMPLES = 60;
 const WINDOW = 5; // samples that a rate is taken over
 const COUNTERS = ["prompt_tokens", "generated_tokens", "first_tokens", "first_token_seconds", "later_token_seconds"];
 const COLOURS = ["#2b7bb9", "#35a77c", "#e0a030", "#9268c4", "#d5629a", "#6bb9cf", "#8795a1"];
@@ -26,9 +26,9 @@ function bytes(count) {
 const tiles = [
   ["Output tokens a second", "", (recent) => recent.generated_tokens / recent.seconds],
   ["Prompt tokens a second", "", (recent) => recent.prompt_tokens / recent.seconds],
-  ["Time to first token, mean", " ms", (recent) => (1000 * recent.first_token_seconds) / recent.first_tokens],
-  ["Time between tokens, mean", " ms", (recent) => (1000 * recent.later_token_seconds) / (recent.generated_tokens - recent.first_tokens)],
-  ["Requests, running or waiting", "", (_, servers) => totalOf(answering(servers), "running") + totalOf(answering(servers), "waiting")],
+  ["Mean time to first token", " ms", (recent) => (1000 * recent.first_token_seconds) / recent.first_tokens],
+  ["Mean gap between tokens", " ms", (recent) => (1000 * recent.later_token_seconds) / (recent.generated_tokens - recent.first_tokens)],
+  ["Requests in progress", "", (_, servers) => totalOf(answering(servers), "running") + totalOf(answering(servers), "waiting")],
   ["KV cache in use", "%", (_, servers) => (100 * totalOf(servers, "kv_used_tokens")) / totalOf(servers, "kv_tokens")],
 ].map(([label, unit, measure]) => {
   const [output, canvas] = [element("output", ""), Object.assign(element("canvas", ""), { width: 400, height: 80 })];
