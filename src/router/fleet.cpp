@@ -43,7 +43,7 @@ void Fleet::join(const Member& member) {
     server->draining = false;
   }
   if (!known) add(member);
-  if (!IpAddress::parse(member.url.host) && std::ranges::count(named_, member) == 0) named_.push_back(member);
+  if (is_name(member.url) && std::ranges::count(named_, member) == 0) named_.push_back(member);
 }
 
 void Fleet::add(const Member& member) {
@@ -93,14 +93,13 @@ void Fleet::place(const std::string& name, const std::vector<std::string>& addre
 void Fleet::spread(const Member& named, std::vector<std::string> addresses) {
   const auto is_its = [&](const Member& member) { return Member{member.duty, member.url} == named; };
   const auto has = [&](const std::string& address) { return std::ranges::count(addresses, address) > 0; };
+  if (addresses.empty()) setting_.log.warn("{} has no address", named.url.host);
   std::erase_if(excluded_, [&](const Member& member) { return is_its(member) && !has(member.address); });
   for (const Server& server : servers_) {
     const Member& member = server->member();
     // Until its name has an address, one server stands for it and says why it is down.
     if (!is_its(member) || (member.address.empty() && addresses.empty())) continue;
-    const std::string reached =
-        addresses.size() == 1 && server->address().empty() ? addresses[0] : server->address();
-    if (member.address.empty() && has(reached)) server->pin(reached);
+    if (member.address.empty()) server->pin(addresses.front());
     if (!has(member.address)) server->draining = true;
   }
   for (std::string& address : addresses) {

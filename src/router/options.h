@@ -26,6 +26,8 @@ struct Member {
   bool operator==(const Member&) const = default;
 };
 
+inline bool is_name(const http::Url& url) { return !IpAddress::parse(url.host); }
+
 struct Options {
   std::vector<Member> members;
   std::string server_api_key;  // sent to the servers; if empty, the first of the router's own is

@@ -40,13 +40,18 @@ Upstream::Upstream(const Setting& setting, Member member)
       checks_(setting.network, member_.url, setting.tls,
               [this] { suspect("it has closed the router's connection"); }),
       timer_(setting.network) {
-  pin(member_.address);
-  check();
+  if (is_name(member_.url) && member_.address.empty()) {
+    fault_ = "its name has no address";
+  } else {
+    pin(member_.address);
+  }
 }
 
 void Upstream::pin(const std::string& address) {
   requests_.pin(member_.address = address);
   checks_.pin(address);
+  fault_ = "it has not answered yet";
+  check();
 }
 
 std::string Upstream::name() const {

@@ -44,6 +44,7 @@ class Upstream {
   const Identity& identity() const { return identity_; }
   const std::string& address() const { return checks_.address(); }
 
+  // One that is only a name is not called before this.
   void pin(const std::string& address);
 
   // Adds the servers' key, unless the request has its own.
@@ -68,7 +69,7 @@ class Upstream {
 
   const Setting setting_;
   Member member_;
-  std::string fault_ = "it has not answered yet";
+  std::string fault_;
   Identity identity_;
   bool identified_ = false;
   http::Origin requests_;

@@ -34,7 +34,7 @@ Base: &base
     --max-num-seqs
     4
   prefill:
-    tp: "--tensor-parallel-size 2"
+    tp: "--tensor-parallel-size 2 -ep"
     dp: ""
   decode:
     dp: [--max-num-seqs, 6]

@@ -71,7 +71,7 @@ TEST(Names, ARouterHasAServerAtEachAddress) {
   Resolver resolver;
   resolver.set(Words{"127.0.0.1", "127.0.0.2"});
   router::Router router({.port = 0, .handle_signals = false},
-                        {.members = {{.url = http::parse_url(url("localhost"))}},
+                        {.members = {{.url = http::parse_url(url("workers.test"))}},
                          .lookup_interval = {},
                          .lookup = resolver.lookup()},
                         Log({.level = LogLevel::kOff}));
@@ -103,7 +103,7 @@ TEST(Names, ARouterHasAServerAtEachAddress) {
   EXPECT_EQ(direct("/servers/drain", url("127.0.0.2")), 200);
   resolver.await_lookups();
   EXPECT_TRUE(comes_to("127.0.0.1"));
-  EXPECT_EQ(direct("/servers/drain", url("localhost")), 200);
+  EXPECT_EQ(direct("/servers/drain", url("workers.test")), 200);
   EXPECT_TRUE(comes_to(""));
   EXPECT_EQ(direct("/servers/join", url("127.0.0.0/30")), 200);
   EXPECT_TRUE(comes_to("127.0.0.1 127.0.0.2 down"));

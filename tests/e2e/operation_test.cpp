@@ -62,7 +62,7 @@ TEST_F(Tls, CarriesLongPromptsAndStreamsThroughARouter) {
   EXPECT_EQ(Json::parse(outcome.out)["results"][0]["output_tokens"], 8 * 300);
   // Only the server knows its context, so each body has crossed both connections whole.
   EXPECT_THAT(run(bench + " --insecure --input-len 1000000 --random-vocab 100").out,
-              HasSubstr("1000000 tokens"));
+              HasSubstr("the prompt alone has 1000000"));
 
   EXPECT_THAT(run(bench).err, HasSubstr("certificate"));
   EXPECT_THROW(server.get("/health"), Error);

@@ -28,6 +28,8 @@ Forecast plan_here(const Launch& launch, Process planner, bool json) {
   planner.words.emplace_back("--log-level=error");
   Output output = output_of(direct_command(planner), launch.inherited());
   output.err.erase(output.err.find_last_not_of('\n') + 1);
+  if (constexpr std::string_view kName = "baleen: "; output.err.starts_with(kName))
+    output.err.erase(0, kName.size());
   if (output.status == 0) return {output.out};
   // The model may be only where the job will run.
   const bool unread = output.out.empty() && elsewhere && !std::filesystem::exists(deployment.model_path);
