@@ -23,7 +23,7 @@ bool gives_same_bits(const Upstream& server, const History& history) {
 }
 
 std::string why_not(const Upstream& server) {
-  if (server.draining) return "it is draining";
+  if (server.is_draining()) return "it is draining";
   return server.is_up() ? "its numerics are not those with which the stream began" : server.fault();
 }
 
@@ -40,7 +40,7 @@ void Fleet::join(const Member& member) {
   for (const Server& server : servers_) {
     if (!is_its(server->member())) continue;
     known = true;
-    server->draining = false;
+    server->take_back();
   }
   if (!known) add(member);
   if (is_name(member.url) && std::ranges::count(named_, member) == 0) named_.push_back(member);
@@ -48,7 +48,7 @@ void Fleet::join(const Member& member) {
 
 void Fleet::add(const Member& member) {
   if (const auto known = std::ranges::find(servers_, member, &Upstream::member); known != servers_.end()) {
-    (*known)->draining = false;
+    (*known)->take_back();
     return;
   }
   if (servers_.size() == kMostServers)
@@ -56,14 +56,16 @@ void Fleet::add(const Member& member) {
   servers_.push_back(std::make_shared<Upstream>(setting_, member));
 }
 
-void Fleet::drain(std::span<const http::Url> urls) {
+void Fleet::drain(std::span<const http::Url> urls, std::chrono::milliseconds time) {
   const auto is_meant = [&](const http::Url& url) { return std::ranges::count(urls, url) > 0; };
   bool found = std::erase_if(named_, [&](const Member& named) { return is_meant(named.url); }) > 0;
   for (const Server& server : servers_) {
     const Member& member = server->member();
     const bool by_address = is_meant({member.address, member.url.port, member.url.tls});
-    if (by_address && !server->draining) excluded_.push_back(member);
-    if (by_address || is_meant(member.url)) found = server->draining = true;
+    if (by_address && !server->is_draining()) excluded_.push_back(member);
+    if (!by_address && !is_meant(member.url)) continue;
+    server->drain(time);
+    found = true;
   }
   if (!found) reject("url", "the router has no server at {}", urls.front().text());
   sweep();
@@ -71,7 +73,7 @@ void Fleet::drain(std::span<const http::Url> urls) {
 
 void Fleet::sweep() {
   std::erase_if(servers_, [&](const Server& server) {
-    if (!server->draining || server->counts.in_progress > 0) return false;
+    if (!server->is_draining() || server->counts.in_progress > 0) return false;
     setting_.log.info("Drained {}", server->name());
     return true;
   });
@@ -100,7 +102,7 @@ void Fleet::spread(const Member& named, std::vector<std::string> addresses) {
     // Until its name has an address, one server stands for it and says why it is down.
     if (!is_its(member) || (member.address.empty() && addresses.empty())) continue;
     if (member.address.empty()) server->pin(addresses.front());
-    if (!has(member.address)) server->draining = true;
+    if (!has(member.address) && !server->is_draining()) server->drain(setting_.options.drain_time);
   }
   for (std::string& address : addresses) {
     const Member member{named.duty, named.url, std::move(address)};
@@ -111,7 +113,7 @@ void Fleet::spread(const Member& named, std::vector<std::string> addresses) {
 std::vector<Server> Fleet::usable(Duty duty, const History& history) const {
   std::vector<Server> found;
   std::ranges::copy_if(servers_, std::back_inserter(found), [&](const Server& server) {
-    return server->member().duty == duty && server->is_up() && !server->draining &&
+    return server->member().duty == duty && server->is_up() && !server->is_draining() &&
            gives_same_bits(*server, history);
   });
   return found;

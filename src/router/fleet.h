@@ -40,9 +40,10 @@ class Fleet {
 
   // Takes back one that is draining. Throws BadRequest if there are too many.
   void join(const Member& member);
-  // Each gets no new requests, and leaves once it has none. A name stands for all its addresses, and one of
-  // those stays out until the name has lost it or is joined again. Throws BadRequest if none is here.
-  void drain(std::span<const http::Url> urls);
+  // Each gets no new requests, and leaves once it has none, or after the time. A name stands for all its
+  // addresses, and one of those stays out until the name has lost it or is joined again. Throws BadRequest if
+  // none is here.
+  void drain(std::span<const http::Url> urls, std::chrono::milliseconds time);
   // Lets those go that have drained.
   void sweep();
 

@@ -28,6 +28,8 @@ struct Member {
 
 inline bool is_name(const http::Url& url) { return !IpAddress::parse(url.host); }
 
+inline constexpr int kMostDrainSeconds = 86400;
+
 struct Options {
   std::vector<Member> members;
   std::string server_api_key;  // sent to the servers; if empty, the first of the router's own is
@@ -35,6 +37,7 @@ struct Options {
   // A server that has been silent for this long is frozen, and its requests go to others.
   std::chrono::milliseconds health_timeout = std::chrono::seconds(10);
   std::chrono::milliseconds retry_timeout = std::chrono::seconds(10);  // for a request to find a server
+  std::chrono::milliseconds drain_time = std::chrono::minutes(10);     // of a server
   std::string authorities_file;  // by which servers' certificates are trusted
   std::chrono::milliseconds lookup_interval = std::chrono::seconds(10);
   NameLookup lookup = look_up;

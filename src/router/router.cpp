@@ -273,7 +273,10 @@ class Router::Impl final : public http::Handler {
   }
 
   void drain(http::Request& request, Call& call) {
-    parts_->fleet.drain(read_urls(Body(request.body).root()));
+    const Body body(request.body);
+    const std::optional<int> seconds = body.root()["timeout"].integer(0, kMostDrainSeconds);
+    parts_->fleet.drain(read_urls(body.root()),
+                        seconds ? std::chrono::seconds(*seconds) : options_.drain_time);
     list(request, call);
   }
 

@@ -69,6 +69,10 @@ void Upstream::suspect(const std::string& why) {
   if (!check_) check();
 }
 
+void Upstream::drain(std::chrono::milliseconds time) {
+  deadline_.emplace(setting_.network).set(time, [this] { requests_.cut("its time to drain is over"); });
+}
+
 void Upstream::check() { ask("/health", &Upstream::on_health); }
 
 void Upstream::ask(const char* path, void (Upstream::*answered)(const http::Response&)) {

@@ -39,7 +39,7 @@ class Upstream {
   const Member& member() const { return member_; }
   std::string name() const;  // "the decode server at http://..."
   bool is_up() const { return fault_.empty(); }
-  const char* state() const { return draining ? "draining" : is_up() ? "up" : "down"; }
+  const char* state() const { return is_draining() ? "draining" : is_up() ? "up" : "down"; }
   const std::string& fault() const { return fault_; }
   const Identity& identity() const { return identity_; }
   const std::string& address() const { return checks_.address(); }
@@ -52,10 +52,14 @@ class Upstream {
   // A request's connection has failed. It gets no more until it has passed a check, which starts at once.
   void suspect(const std::string& why);
 
+  // What it still has after the time is cut off, and so goes to other servers.
+  void drain(std::chrono::milliseconds time);
+  void take_back() { deadline_.reset(); }
+  bool is_draining() const { return deadline_.has_value(); }
+
   // The fleet's.
   Counts counts;
   Prefixes prefixes;
-  bool draining = false;
   uint64_t last_chosen = 0;
 
  private:
@@ -75,6 +79,7 @@ class Upstream {
   http::Origin requests_;
   http::Origin checks_;
   http::Timer timer_;
+  std::optional<http::Timer> deadline_;
   std::unique_ptr<http::Exchange> check_;  // while one is under way
   http::Response answer_;
 };

@@ -125,6 +125,21 @@ TEST(Router, ServersJoinAndDrainWithoutLosingAStream) {
       [&] { return servers()[1]["fault"] == "it was not started with --disaggregation-mode decode"; }));
 }
 
+TEST(Router, ADrainsDeadlineMovesWhatIsLeft) {
+  Fleet fleet;
+  const ServerProcess& old = fleet.add("worker");
+  const ServerProcess& router = fleet.route();
+  const ServerProcess fresh;
+  Client client(router.port());
+  begin_stream(client);
+  router.post("/servers/join", Json({{"url", fresh.url()}, {"role", "worker"}}).dump());
+  EXPECT_EQ(router.post("/servers/drain", Json({{"url", old.url()}, {"timeout", -1}}).dump()).status, 400);
+  EXPECT_EQ(router.post("/servers/drain", Json({{"url", old.url()}, {"timeout", 0}}).dump()).status, 200);
+  EXPECT_TRUE(eventually([&] { return router.metric("baleen:router_resumed_total") == 1; }));
+  EXPECT_EQ(router.get("/servers").json()["servers"].size(), 1);
+  EXPECT_TRUE(falls_idle(old));
+}
+
 TEST(Router, ResumesOnlyOnAServerWithTheSameNumerics) {
   Fleet fleet;
   const ServerProcess& first = fleet.add("worker");

@@ -78,7 +78,7 @@ class Resolver {
   Resolver(const Settings& settings, const Log& log)
       : options_(settings.launch), log_(log), device_(settings.model.device) {}
 
-  Deployment resolve(const std::function<Hardware(DeviceChoice)>& find_hardware) {
+  Deployment resolve(const HardwareFinder& find_hardware) {
     const Given file = choose("recipes", "RECIPES", options_.recipes, {"MODELS_YAML"});
     const Given model = choose("model", "--model", options_.model, {"MODEL_NAME"});
     made_.recipe = read_recipe(file ? file->text() : "", model ? model->text() : "");
@@ -95,7 +95,7 @@ class Resolver {
       if (const Given device = among(flags[side], "--device"); device && device_ == DeviceChoice::kAuto)
         device_ = static_cast<DeviceChoice>(device->choice({"auto", "cpu", "cuda"}));
     }
-    hardware_ = find_hardware(device_);
+    hardware_ = find_hardware(device_, variables());
     made_.on_gpus = hardware_.has_gpus;
     made_.gpu_bytes = options_.gpu_bytes;
     if (const Given bytes = variables().find({"GPU_MEMORY"}); bytes && !made_.gpu_bytes)
@@ -322,8 +322,7 @@ int Deployment::nodes() const {
   return roles[0].servers * roles[0].layout.nodes + roles[1].servers * roles[1].layout.nodes;
 }
 
-Deployment resolve(const Settings& settings, const std::function<Hardware(DeviceChoice)>& find_hardware,
-                   const Log& log) {
+Deployment resolve(const Settings& settings, const HardwareFinder& find_hardware, const Log& log) {
   return Resolver(settings, log).resolve(find_hardware);
 }
 

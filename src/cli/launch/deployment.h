@@ -42,8 +42,9 @@ struct Hardware {
   std::optional<int> gpus_here;  // if all nodes must share these
 };
 
+using HardwareFinder = std::function<Hardware(DeviceChoice, const Variables&)>;
+
 // Throws UsageError, naming where the fault came from.
-Deployment resolve(const Settings& settings, const std::function<Hardware(DeviceChoice)>& find_hardware,
-                   const Log& log);
+Deployment resolve(const Settings& settings, const HardwareFinder& find_hardware, const Log& log);
 
 }  // namespace baleen::launch

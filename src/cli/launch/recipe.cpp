@@ -183,7 +183,8 @@ Recipe read_recipe(const std::string& path, const std::string& name) {
     recipe.text = std::move(text);
     return recipe;
   } catch (const YAML::Exception& error) {
-    misuse("{}: not YAML ({})", reader.place(error.mark), error.msg);
+    misuse("{}: not YAML ({}); write \"key: value\", and indent with spaces", reader.place(error.mark),
+           error.msg);
   }
 }
 
