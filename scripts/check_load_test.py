@@ -68,7 +68,7 @@ async def against_mock() -> list[bool]:
 
 def against_guidellm(folder: Path) -> list[bool]:
     words, draw = json.loads((ROOT / "src/eval/haystack.json").read_text())["fillers"], random.Random(0)
-    rows = [{"prompt": " ".join(draw.choices(words, k=128)), "output_tokens": 32} for _ in range(32)]
+    rows = [{"prompt": " ".join(draw.choices(words, k=128)), "output_tokens_count": 32} for _ in range(32)]
     prompts, results = folder / "prompts.jsonl", folder / "results.json"
     prompts.write_text("".join(json.dumps(row) + "\n" for row in rows))
     serve = [

@@ -18,7 +18,8 @@ constexpr size_t kMaxFileBytes = kGiB;
 
 bool same_file(const fs::path& a, const fs::path& b) {
   std::error_code absent;
-  return !b.empty() && (fs::equivalent(a, b, absent) || fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b)));
+  return !b.empty() && (fs::equivalent(a, b, absent) ||
+                        fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b)));
 }
 
 }  // namespace
@@ -27,7 +28,8 @@ void Setting::check_outputs(std::vector<fs::path> inputs) const {
   inputs.push_back(baseline);
   for (const fs::path& output : {save, picture}) {
     if (output.empty()) continue;
-    for (const fs::path& input : inputs) require(!same_file(output, input), "{} is named twice, and would be written over", output.string());
+    for (const fs::path& input : inputs)
+      require(!same_file(output, input), "{} is named twice, and would be written over", output.string());
     const fs::path folder = fs::absolute(output).parent_path();
     require(!fs::is_directory(output), "cannot write {}: it is a folder", output.string());
     if (access((fs::exists(output) ? output : folder).c_str(), W_OK) != 0)
@@ -53,8 +55,9 @@ void for_each_line(const fs::path& path, const std::function<void(std::string_vi
 
 std::string text_field(const Json& object, const char* key) {
   require(object.is_object(), "it is not a JSON object");
-  require(object.contains(key) && object[key].is_string() && !object[key].get_ref<const std::string&>().empty(),
-          "it has no text under \"{}\"", key);
+  require(
+      object.contains(key) && object[key].is_string() && !object[key].get_ref<const std::string&>().empty(),
+      "it has no text under \"{}\"", key);
   return object[key];
 }
 
@@ -87,13 +90,17 @@ Json begin_run(std::string_view command, const client::Endpoint& server) {
   return {{"command", command}, {"version", kRunVersion}, {"base_url", server.url}, {"model", server.model}};
 }
 
-std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
+std::string dump(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
 
 void read_run(const fs::path& path, std::string_view command, const std::function<void(const Json&)>& read) {
   const Json run = client::parse_json(read_text_file(path, kMaxFileBytes));
-  require(client::text_at(run, "/command") == command, "{} is not a saved run of `baleen {}`", path.string(), command);
+  require(client::text_at(run, "/command") == command, "{} is not a saved run of `baleen {}`", path.string(),
+          command);
   const Json& version = client::value_at(run, "/version");
-  require(version == kRunVersion, "{} has version {:.20}, and this baleen reads {}", path.string(), dump(version), kRunVersion);
+  require(version == kRunVersion, "{} has version {:.20}, and this baleen reads {}", path.string(),
+          dump(version), kRunVersion);
   try {
     read(run);
   } catch (const Json::exception& error) {

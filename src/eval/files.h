@@ -23,7 +23,8 @@ void replace_file(const std::filesystem::path& path, std::string_view text);
 Json begin_run(std::string_view command, const client::Endpoint& server);
 std::string dump(const Json& json, int indent = -1);  // with U+FFFD for bytes that are not UTF-8
 // `read` takes what it needs, and whatever it finds missing or mistyped is reported as damage.
-void read_run(const std::filesystem::path& path, std::string_view command, const std::function<void(const Json&)>& read);
+void read_run(const std::filesystem::path& path, std::string_view command,
+              const std::function<void(const Json&)>& read);
 
 // Another's words, made fit for a terminal.
 std::string printable(std::string text);

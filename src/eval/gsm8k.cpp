@@ -28,7 +28,8 @@ Json grade(const Problem& problem, const client::Reply& reply) {
   for (const std::string_view stop : kStops) text.resize(std::min(text.find(stop), text.size()));
   for (const auto& [name, filter] : kFilters) {
     const std::optional<std::string_view> given = filter(text);
-    sample[name] = {{"answer", given ? Json(*given) : Json()}, {"right", given && bare_answer(*given) == bare_answer(problem.answer)}};
+    sample[name] = {{"answer", given ? Json(*given) : Json()},
+                    {"right", given && bare_answer(*given) == bare_answer(problem.answer)}};
   }
   sample["text"] = text;
   return sample;
@@ -38,11 +39,16 @@ Report report_of(Json run, const std::vector<Json>& samples, const Gsm8kOptions&
   const auto unanswered = [](const Json& sample) { return sample.contains("error"); };
   const ptrdiff_t failed = std::ranges::count_if(samples, unanswered);
   const ptrdiff_t answered = std::ssize(samples) - failed;
-  run.update({{"num_fewshot", options.shots}, {"problems", samples.size()}, {"answered", answered}, {"failed", failed}});
-  Report report{.table = fmt::format("GSM8K with {} shots: {} problems answered, and {} not\n\n{:<10}{:>10}{:>16}\n", options.shots,
-                                     answered, failed, "match", "accuracy", "standard error")};
+  run.update({{"num_fewshot", options.shots},
+              {"problems", samples.size()},
+              {"answered", answered},
+              {"failed", failed}});
+  Report report{
+      .table = fmt::format("GSM8K with {} shots: {} problems answered, and {} not\n\n{:<10}{:>10}{:>16}\n",
+                           options.shots, answered, failed, "match", "accuracy", "standard error")};
   for (const auto& [name, filter] : kFilters) {
-    const auto right = std::ranges::count_if(samples, [&](const Json& sample) { return !unanswered(sample) && sample[name]["right"] == true; });
+    const auto right = std::ranges::count_if(
+        samples, [&](const Json& sample) { return !unanswered(sample) && sample[name]["right"] == true; });
     const double accuracy = static_cast<double>(right) / static_cast<double>(answered);
     const double error = std::sqrt(accuracy * (1 - accuracy) / static_cast<double>(answered - 1));
     run[name] = {{"right", right}, {"accuracy", accuracy}, {"standard_error", error}};
@@ -75,14 +81,19 @@ Report run_gsm8k(const Setting& setting, const Gsm8kOptions& options) {
   Progress progress(setting, "GSM8K", count);
   server.run({.count = count,
               .concurrency = setting.concurrency.value_or(kUsualConcurrency),
-              .make = [&](int i) {
-                return client::Call{"/v1/completions", dump({{"model", server.model()}, {"prompt", shots + asking(data.problems[i])},
-                                                             {"temperature", 0}, {"max_tokens", options.max_tokens}, {"stop", kStops}})};
-              },
-              .take = [&](int i, client::Reply& reply) {
-                samples[i] = grade(data.problems[i], reply);
-                progress.advance(samples[i].contains("error"));
-              }});
+              .make =
+                  [&](int i) {
+                    return client::Call{"/v1/completions", dump({{"model", server.model()},
+                                                                 {"prompt", shots + asking(data.problems[i])},
+                                                                 {"temperature", 0},
+                                                                 {"max_tokens", options.max_tokens},
+                                                                 {"stop", kStops}})};
+                  },
+              .take =
+                  [&](int i, client::Reply& reply) {
+                    samples[i] = grade(data.problems[i], reply);
+                    progress.advance(samples[i].contains("error"));
+                  }});
   return report_of(begin_run("eval gsm8k", server.endpoint()), samples, options);
 }
 

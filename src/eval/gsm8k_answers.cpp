@@ -36,7 +36,8 @@ std::optional<std::string_view> flexible_answer(std::string_view text) {
 }
 
 std::string bare_answer(std::string_view text) {
-  if (const size_t at = text.rfind(kMark); at != std::string_view::npos) text.remove_prefix(at + kMark.size());
+  if (const size_t at = text.rfind(kMark); at != std::string_view::npos)
+    text.remove_prefix(at + kMark.size());
   std::string bare(text);
   std::erase_if(bare, [](char c) { return c == ',' || c == '$'; });
   if (bare.ends_with('.')) bare.pop_back();

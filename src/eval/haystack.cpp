@@ -47,7 +47,8 @@ std::span<const std::string> needle_pool() { return all_words().needles; }
 std::vector<std::string_view> filler_words(int count, uint64_t seed) {
   const std::vector<std::string>& fillers = all_words().fillers;
   std::vector<std::string_view> words(count);
-  for (uint64_t state = mix64(seed); std::string_view & word : words) word = fillers[mix64(state++) % fillers.size()];
+  for (uint64_t state = mix64(seed); std::string_view& word : words)
+    word = fillers[mix64(state++) % fillers.size()];
   return words;
 }
 
@@ -78,6 +79,8 @@ Recall Recall::of(std::span<const std::string_view, kNeedles> needles, std::stri
   return recall;
 }
 
-int Recall::score() const { return static_cast<int>(std::max<ptrdiff_t>(std::ranges::count(found, true) - std::ssize(invented), 0)); }
+int Recall::score() const {
+  return static_cast<int>(std::max<ptrdiff_t>(std::ranges::count(found, true) - std::ssize(invented), 0));
+}
 
 }  // namespace baleen::eval

@@ -35,7 +35,9 @@ struct Trace {
     const Json& choice = choices->front();
     const auto text_of = [](const Json& object, const char* key) {
       const auto found = object.find(key);
-      return found != object.end() && found->is_string() ? std::string_view(found->get_ref<const std::string&>()) : "";
+      return found != object.end() && found->is_string()
+                 ? std::string_view(found->get_ref<const std::string&>())
+                 : "";
     };
     if (finish_reason.empty()) finish_reason = text_of(choice, "finish_reason");
     // A token may have no text of its own. A chat's first event and any stream's last may have no token.
@@ -62,7 +64,9 @@ class Tally {
     if (!reply.error.empty() || trace.finish_reason.empty() || trace.finish_reason == "abort") {
       const std::string why = reply.error.empty() ? "the stream ended before its answer did" : reply.error;
       ++result_.failed;
-      ++result_.failures[result_.failures.contains(why) || result_.failures.size() < kMostKindsOfFailure ? why : "others"];
+      ++result_.failures[result_.failures.contains(why) || result_.failures.size() < kMostKindsOfFailure
+                             ? why
+                             : "others"];
       return false;
     }
     std::vector<Clock::time_point>& arrivals = trace.arrivals;
@@ -74,7 +78,8 @@ class Tally {
     result_.output_tokens += tokens;
     ttft_.push_back(milliseconds(arrivals.front() - reply.sent));
     latency_.push_back(milliseconds(reply.ended - reply.sent));
-    if (tokens > 1) tpot_.push_back(milliseconds(arrivals.back() - arrivals.front()) / static_cast<double>(tokens - 1));
+    if (tokens > 1)
+      tpot_.push_back(milliseconds(arrivals.back() - arrivals.front()) / static_cast<double>(tokens - 1));
     for (size_t i = 1; i < arrivals.size(); ++i) itl_.push_back(milliseconds(arrivals[i] - arrivals[i - 1]));
     return true;
   }
@@ -112,25 +117,30 @@ class Generator {
   void warm_up() { server_.send(call(fmt::format("{}", fmt::join(filler_words(8, state_++), " ")), 2)); }
 
   LoadResult run(const LoadPoint& point) {
-    const int usual = prompts_.empty() ? std::max(kFewestUsualRequests, 4 * point.concurrency) : static_cast<int>(prompts_.size());
+    const int usual = prompts_.empty() ? std::max(kFewestUsualRequests, 4 * point.concurrency)
+                                       : static_cast<int>(prompts_.size());
     const int count = options_.requests.value_or(usual);
     // Arrivals are a Poisson process, stretched to have exactly the rate.
     std::vector<double> due(count + 1);
-    for (int i = 1; i <= count; ++i) due[i] = due[i - 1] - std::log((static_cast<double>(mix64(state_++) >> 11) + 0.5) * 0x1p-53);
+    for (int i = 1; i <= count; ++i)
+      due[i] = due[i - 1] - std::log((static_cast<double>(mix64(state_++) >> 11) + 0.5) * 0x1p-53);
     const double stretch = point.request_rate > 0 ? count / point.request_rate / due.back() : 0;
 
     std::vector<Trace> traces(count);
     Tally tally(point);
     Progress progress(setting_, "Requests", count);
-    server_.run({.count = count,
-                 .concurrency = point.concurrency > 0 ? point.concurrency : count,
-                 .make = [&](int i) {
-                   client::Call made = call(prompt(point, i), point.output_length);
-                   made.on_event = std::bind_front(&Trace::add, &traces[i]);
-                   return made;
-                 },
-                 .take = [&](int i, client::Reply& reply) { progress.advance(!tally.add(std::move(traces[i]), reply)); },
-                 .due = [&](int i) { return due[i] * stretch; }});
+    server_.run(
+        {.count = count,
+         .concurrency = point.concurrency > 0 ? point.concurrency : count,
+         .make =
+             [&](int i) {
+               client::Call made = call(prompt(point, i), point.output_length);
+               made.on_event = std::bind_front(&Trace::add, &traces[i]);
+               return made;
+             },
+         .take = [&](int i,
+                     client::Reply& reply) { progress.advance(!tally.add(std::move(traces[i]), reply)); },
+         .due = [&](int i) { return due[i] * stretch; }});
     return tally.finish();
   }
 
@@ -138,15 +148,17 @@ class Generator {
   // No random prompt comes twice, so none finds its prefix in a cache.
   Json prompt(const LoadPoint& point, int index) {
     if (!prompts_.empty()) return prompts_[index % prompts_.size()];
-    if (!options_.vocabulary) return fmt::format("{}", fmt::join(filler_words(point.input_length, state_++), " "));
+    if (!options_.vocabulary)
+      return fmt::format("{}", fmt::join(filler_words(point.input_length, state_++), " "));
     std::vector<uint64_t> ids(point.input_length);
     for (uint64_t& id : ids) id = mix64(state_++) % *options_.vocabulary;
     return ids;
   }
 
   client::Call call(const Json& given, int tokens) const {
-    Json body = {{"model", server_.model()}, {"max_tokens", tokens}, {"ignore_eos", true}, {"temperature", 0},
-                 {"stream", true}, {"stream_options", {{"include_usage", true}}}};
+    Json body = {{"model", server_.model()}, {"max_tokens", tokens},
+                 {"ignore_eos", true},       {"temperature", 0},
+                 {"stream", true},           {"stream_options", {{"include_usage", true}}}};
     if (options_.chat) {
       body["messages"] = Json::array({{{"role", "user"}, {"content", given}}});
     } else {
@@ -163,7 +175,9 @@ class Generator {
 };
 
 template <class T>
-std::vector<T> or_zero(const std::vector<T>& values) { return values.empty() ? std::vector<T>(1) : values; }
+std::vector<T> or_zero(const std::vector<T>& values) {
+  return values.empty() ? std::vector<T>(1) : values;
+}
 
 }  // namespace
 
@@ -176,12 +190,15 @@ Spread Spread::of(std::vector<double> values) {
     const auto below = static_cast<size_t>(rank);
     return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], rank - std::floor(rank));
   };
-  return {values.size(), std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()), quantile(0.5), quantile(0.99)};
+  return {values.size(),
+          std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()),
+          quantile(0.5), quantile(0.99)};
 }
 
 Report run_load(const Setting& setting, const LoadOptions& options) {
   setting.check_outputs({options.prompts, options.saved});
-  const std::vector<LoadResult> baseline = setting.baseline.empty() ? std::vector<LoadResult>() : read_load_run(setting.baseline).results;
+  const std::vector<LoadResult> baseline =
+      setting.baseline.empty() ? std::vector<LoadResult>() : read_load_run(setting.baseline).results;
   if (!options.saved.empty()) return report_load(read_load_run(options.saved), baseline);
 
   const uint64_t seed = options.seed ? *options.seed : std::random_device()();
@@ -192,7 +209,8 @@ Report run_load(const Setting& setting, const LoadOptions& options) {
   for (const int input : options.prompts.empty() ? options.input_lengths : std::vector{0}) {
     for (const int output : options.output_lengths) {
       for (const int concurrency : or_zero(options.concurrencies)) {
-        for (const double rate : or_zero(options.rates)) run.results.push_back(generator.run({input, output, concurrency, rate}));
+        for (const double rate : or_zero(options.rates))
+          run.results.push_back(generator.run({input, output, concurrency, rate}));
       }
     }
   }

@@ -54,12 +54,14 @@ void take_answer(const Reply& reply, NiahTrial& trial) {
   trial.timed_out = reply.timed_out;
   if (trial.error.empty() && !client::value_at(answer, "/choices/0/message").is_object())
     trial.error = "the answer is not a chat completion";
-  if (client::text_at(answer, "/choices/0/finish_reason") == "abort") trial.error = "the server broke off its answer";
+  if (client::text_at(answer, "/choices/0/finish_reason") == "abort")
+    trial.error = "the server broke off its answer";
   if (!trial.error.empty()) return;
   // Some servers give the reasoning under both names.
   std::string reasoning = client::text_at(answer, "/choices/0/message/reasoning_content");
   if (reasoning.empty()) reasoning = client::text_at(answer, "/choices/0/message/reasoning");
-  trial.answer = (reasoning.empty() ? "" : reasoning + "\n") + client::text_at(answer, "/choices/0/message/content");
+  trial.answer =
+      (reasoning.empty() ? "" : reasoning + "\n") + client::text_at(answer, "/choices/0/message/content");
   trial.recall = Recall::of(trial.needles, trial.answer);
   trial.prompt_tokens = prompt_tokens_of(answer);
 }
@@ -67,35 +69,41 @@ void take_answer(const Reply& reply, NiahTrial& trial) {
 void warm_up(const Setting& setting, const Client& server, std::span<const NiahLength> lengths) {
   const auto count = static_cast<int>(lengths.size());
   Progress progress(setting, "Warming up", count);
-  server.run({.count = count,
-              .concurrency = setting.concurrency.value_or(1),
-              .make = [&](int i) { return question(server, Haystack(lengths[i].words, kWarmUpSeed), kWarmUpTokens); },
-              .take = [&](int, Reply& reply) { progress.advance(!reply.error.empty()); }});
+  server.run(
+      {.count = count,
+       .concurrency = setting.concurrency.value_or(1),
+       .make =
+           [&](int i) { return question(server, Haystack(lengths[i].words, kWarmUpSeed), kWarmUpTokens); },
+       .take = [&](int, Reply& reply) { progress.advance(!reply.error.empty()); }});
 }
 
-void ask(const Setting& setting, const NiahOptions& options, const Client& server, std::span<NiahLength> lengths) {
+void ask(const Setting& setting, const NiahOptions& options, const Client& server,
+         std::span<NiahLength> lengths) {
   const auto seeds = static_cast<int>(options.seeds.size());
   const int count = static_cast<int>(lengths.size()) * seeds;
   const auto trial = [&](int i) -> NiahTrial& { return lengths[i / seeds].trials[i % seeds]; };
   Progress progress(setting, "Haystacks", count);
   server.run({.count = count,
               .concurrency = setting.concurrency.value_or(1),
-              .make = [&](int i) {
-                const Haystack haystack(lengths[i / seeds].words, trial(i).seed);
-                trial(i).needles = haystack.needles;
-                return question(server, haystack, options.max_tokens);
-              },
-              .take = [&](int i, Reply& reply) {
-                take_answer(reply, trial(i));
-                progress.advance(!trial(i).recall);
-              }});
+              .make =
+                  [&](int i) {
+                    const Haystack haystack(lengths[i / seeds].words, trial(i).seed);
+                    trial(i).needles = haystack.needles;
+                    return question(server, haystack, options.max_tokens);
+                  },
+              .take =
+                  [&](int i, Reply& reply) {
+                    take_answer(reply, trial(i));
+                    progress.advance(!trial(i).recall);
+                  }});
 }
 
 }  // namespace
 
 Report run_niah(const Setting& setting, const NiahOptions& options) {
   setting.check_outputs();
-  const std::vector<NiahLength> baseline = setting.baseline.empty() ? std::vector<NiahLength>() : read_niah_baseline(setting.baseline);
+  const std::vector<NiahLength> baseline =
+      setting.baseline.empty() ? std::vector<NiahLength>() : read_niah_baseline(setting.baseline);
   std::vector<int> words = options.tokens.empty() ? options.words : options.tokens;
   std::optional<Client> server;
   std::string absence;
@@ -116,7 +124,8 @@ Report run_niah(const Setting& setting, const NiahOptions& options) {
     if (options.warm_up) warm_up(setting, *server, lengths);
     ask(setting, options, *server, lengths);
   }
-  return report_niah(begin_run(kNiahCommand, server ? server->endpoint() : setting.endpoint), lengths, baseline, options.min_score);
+  return report_niah(begin_run(kNiahCommand, server ? server->endpoint() : setting.endpoint), lengths,
+                     baseline, options.min_score);
 }
 
 }  // namespace baleen::eval

@@ -28,6 +28,7 @@ struct NiahLength {
 // Without the recalls' names.
 std::vector<NiahLength> read_niah_baseline(const std::filesystem::path& path);
 
-Report report_niah(Json run, std::span<const NiahLength> lengths, std::span<const NiahLength> baseline, double min_score);
+Report report_niah(Json run, std::span<const NiahLength> lengths, std::span<const NiahLength> baseline,
+                   double min_score);
 
 }  // namespace baleen::eval

@@ -10,13 +10,20 @@
 namespace baleen::eval {
 namespace {
 
-const char* outcome_of(const NiahTrial& trial) { return trial.recall ? "answered" : trial.timed_out ? "timeout" : "error"; }
+const char* outcome_of(const NiahTrial& trial) {
+  return trial.recall ? "answered" : trial.timed_out ? "timeout" : "error";
+}
 
 Json json_of(const NiahTrial& trial) {
-  Json json = {{"seed", trial.seed}, {"outcome", outcome_of(trial)}, {"score", nullptr}, {"seconds", trial.seconds}};
+  Json json = {
+      {"seed", trial.seed}, {"outcome", outcome_of(trial)}, {"score", nullptr}, {"seconds", trial.seconds}};
   if (trial.recall) {
-    json.update({{"score", trial.recall->score()}, {"needles", trial.needles}, {"found", trial.recall->found},
-                 {"invented", trial.recall->invented}, {"answer", trial.answer}, {"prompt_tokens", trial.prompt_tokens}});
+    json.update({{"score", trial.recall->score()},
+                 {"needles", trial.needles},
+                 {"found", trial.recall->found},
+                 {"invented", trial.recall->invented},
+                 {"answer", trial.answer},
+                 {"prompt_tokens", trial.prompt_tokens}});
   } else {
     json["error"] = trial.error;
   }
@@ -42,7 +49,10 @@ Json change_from(const NiahLength& length, std::span<const NiahLength> baseline)
     after += trial.recall->score();
   }
   if (both == 0) return nullptr;
-  return {{"mean", before / both}, {"change", (after - before) / both}, {"compared", both}, {"same_answers", same}};
+  return {{"mean", before / both},
+          {"change", (after - before) / both},
+          {"compared", both},
+          {"same_answers", same}};
 }
 
 std::string row_of(const NiahLength& length, const Json& change) {
@@ -55,21 +65,25 @@ std::string row_of(const NiahLength& length, const Json& change) {
     tokens = std::max(tokens, trial.prompt_tokens);
   }
   const std::optional<double> mean = length.mean();
-  std::string row = fmt::format("{:>8}{:>9}{:>7}{:>10.1f} s   {}", length.words, tokens > 0 ? std::to_string(tokens) : "-",
-                                mean ? fmt::format("{:.1f}", *mean) : "-", seconds, fmt::join(scores, " "));
+  std::string row =
+      fmt::format("{:>8}{:>9}{:>7}{:>10.1f} s   {}", length.words, tokens > 0 ? std::to_string(tokens) : "-",
+                  mean ? fmt::format("{:.1f}", *mean) : "-", seconds, fmt::join(scores, " "));
   if (change.is_null()) return row + "\n";
-  return fmt::format("{}   (baseline {:.1f}, {:+.1f}; {} of {} answers the same)\n", row, change["mean"].get<double>(),
-                     change["change"].get<double>(), change["same_answers"].get<int>(), change["compared"].get<int>());
+  return fmt::format("{}   (baseline {:.1f}, {:+.1f}; {} of {} answers the same)\n", row,
+                     change["mean"].get<double>(), change["change"].get<double>(),
+                     change["same_answers"].get<int>(), change["compared"].get<int>());
 }
 
 std::string heat_map(const std::string& model, std::span<const NiahLength> lengths) {
   constexpr double kLeft = 90, kTop = 44, kWidth = 90, kHeight = 28;
   const double right = kLeft + kWidth * static_cast<double>(lengths.size());
   const double bottom = kTop + kHeight * kNeedles;
-  Svg svg(static_cast<int>(std::max(right + 30, 480.0)), static_cast<int>(bottom + 56), fmt::format("Needles found, by depth: {:.40}", model));
+  Svg svg(static_cast<int>(std::max(right + 30, 480.0)), static_cast<int>(bottom + 56),
+          fmt::format("Needles found, by depth: {:.40}", model));
   svg.text((kLeft + right) / 2, bottom + 42, "words");
   for (int depth = 0; depth < kNeedles; ++depth)
-    svg.text(kLeft - 8, kTop + kHeight * depth + 19, fmt::format("{} to {}%", 10 * depth, 10 * depth + 10), "end");
+    svg.text(kLeft - 8, kTop + kHeight * depth + 19, fmt::format("{} to {}%", 10 * depth, 10 * depth + 10),
+             "end");
   for (double x = kLeft; const NiahLength& length : lengths) {
     svg.text(x + kWidth / 2, bottom + 20, std::to_string(length.words));
     for (int depth = 0; depth < kNeedles; ++depth) {
@@ -80,10 +94,15 @@ std::string heat_map(const std::string& model, std::span<const NiahLength> lengt
         found += trial.recall && trial.recall->found[depth] ? 1 : 0;
       }
       // From orange for none to blue for all.
-      const auto shade = [&](double none, double all) { return std::lround(std::lerp(none, all, 1.0 * found / answered)); };
+      const auto shade = [&](double none, double all) {
+        return std::lround(std::lerp(none, all, 1.0 * found / answered));
+      };
       svg.box(x, kTop + kHeight * depth, kWidth - 2, kHeight - 2,
-              answered == 0 ? "#ddd" : fmt::format("#{:02x}{:02x}{:02x}", shade(245, 125), shade(140, 185), shade(70, 235)));
-      svg.text(x + kWidth / 2, kTop + kHeight * depth + 18, answered == 0 ? "no result" : fmt::format("{} of {}", found, answered));
+              answered == 0
+                  ? "#ddd"
+                  : fmt::format("#{:02x}{:02x}{:02x}", shade(245, 125), shade(140, 185), shade(70, 235)));
+      svg.text(x + kWidth / 2, kTop + kHeight * depth + 18,
+               answered == 0 ? "no result" : fmt::format("{} of {}", found, answered));
     }
     x += kWidth;
   }
@@ -92,11 +111,13 @@ std::string heat_map(const std::string& model, std::span<const NiahLength> lengt
 
 std::pair<Verdict, std::string> judge(std::span<const NiahLength> lengths, double min_score) {
   for (const NiahLength& length : lengths) {
-    if (!length.mean()) return {Verdict::kNoResult, fmt::format("there is no result at {} words", length.words)};
+    if (!length.mean())
+      return {Verdict::kNoResult, fmt::format("there is no result at {} words", length.words)};
   }
   for (const NiahLength& length : lengths) {
     if (const double mean = length.mean().value_or(0); mean < min_score)
-      return {Verdict::kFailed, fmt::format("the mean at {} words is {:.2f}, under {}", length.words, mean, min_score)};
+      return {Verdict::kFailed,
+              fmt::format("the mean at {} words is {:.2f}, under {}", length.words, mean, min_score)};
     for (const NiahTrial& trial : length.trials) {
       if (trial.recall && trial.recall->score() == 0)
         return {Verdict::kFailed, fmt::format("seed {} scored zero at {} words", trial.seed, length.words)};
@@ -124,24 +145,32 @@ std::vector<NiahLength> read_niah_baseline(const std::filesystem::path& path) {
       lengths.push_back({length.at("words")});
       for (const Json& trial : length.at("trials")) {
         if (trial.at("outcome") != "answered") continue;
-        lengths.back().trials.push_back({.seed = trial.at("seed"),
-                                         .recall = Recall{trial.at("found"), std::vector<std::string_view>(trial.at("invented").size())},
-                                         .answer = trial.at("answer")});
+        lengths.back().trials.push_back(
+            {.seed = trial.at("seed"),
+             .recall = Recall{trial.at("found"), std::vector<std::string_view>(trial.at("invented").size())},
+             .answer = trial.at("answer")});
       }
     }
   });
   return lengths;
 }
 
-Report report_niah(Json run, std::span<const NiahLength> lengths, std::span<const NiahLength> baseline, double min_score) {
+Report report_niah(Json run, std::span<const NiahLength> lengths, std::span<const NiahLength> baseline,
+                   double min_score) {
   Report report{.svg = heat_map(run["model"], lengths)};
   std::tie(report.verdict, report.reason) = judge(lengths, min_score);
-  run.update({{"passed", report.verdict == Verdict::kPassed}, {"exit_status", report.verdict}, {"reason", report.reason}, {"min_score", min_score}});
-  report.table = fmt::format("{:>8}{:>9}{:>7}{:>12}   {}\n", "words", "tokens", "mean", "slowest", "scores of 10, by seed");
+  run.update({{"passed", report.verdict == Verdict::kPassed},
+              {"exit_status", report.verdict},
+              {"reason", report.reason},
+              {"min_score", min_score}});
+  report.table = fmt::format("{:>8}{:>9}{:>7}{:>12}   {}\n", "words", "tokens", "mean", "slowest",
+                             "scores of 10, by seed");
   std::set<std::string> errors;
   for (const NiahLength& length : lengths) {
     const std::optional<double> mean = length.mean();
-    Json json = {{"words", length.words}, {"mean", mean ? Json(*mean) : Json()}, {"baseline", change_from(length, baseline)}};
+    Json json = {{"words", length.words},
+                 {"mean", mean ? Json(*mean) : Json()},
+                 {"baseline", change_from(length, baseline)}};
     for (const NiahTrial& trial : length.trials) {
       json["trials"].push_back(json_of(trial));
       if (!trial.recall) errors.insert(printable(trial.error));
@@ -150,8 +179,10 @@ Report report_niah(Json run, std::span<const NiahLength> lengths, std::span<cons
     run["lengths"].push_back(std::move(json));
   }
   for (const std::string& error : errors) report.table += fmt::format("Not answered: {}\n", error);
-  report.table += report.verdict == Verdict::kPassed ? "\nPASS\n"
-                  : fmt::format("\n{}: {}\n", report.verdict == Verdict::kFailed ? "FAIL" : "NO RESULT", report.reason);
+  report.table += report.verdict == Verdict::kPassed
+                      ? "\nPASS\n"
+                      : fmt::format("\n{}: {}\n", report.verdict == Verdict::kFailed ? "FAIL" : "NO RESULT",
+                                    report.reason);
   report.json = dump(run, 1);
   return report;
 }

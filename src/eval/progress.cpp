@@ -33,11 +33,13 @@ void Progress::advance(bool failed) {
 
 void Progress::show() {
   shown_ = client::Clock::now();
-  const std::string counts = fmt::format("{} of {} in {:.0f} s{}", done_, total_, client::seconds_in(shown_ - start_),
-                                         failed_ > 0 ? fmt::format(", {} failed", failed_) : "");
+  const std::string counts =
+      fmt::format("{} of {} in {:.0f} s{}", done_, total_, client::seconds_in(shown_ - start_),
+                  failed_ > 0 ? fmt::format(", {} failed", failed_) : "");
   if (on_terminal_) {
     const auto full = static_cast<size_t>(int64_t{kBarWidth} * done_ / std::max(total_, 1));
-    fmt::print(setting_.terminal, "{}{} [{:<{}}] {}", kEraseLine, label_, std::string(full, '='), kBarWidth, counts);
+    fmt::print(setting_.terminal, "{}{} [{:<{}}] {}", kEraseLine, label_, std::string(full, '='), kBarWidth,
+               counts);
     std::fflush(setting_.terminal);
   } else if (setting_.note) {
     setting_.note(fmt::format("{}: {}", label_, counts));

@@ -250,13 +250,15 @@ void check_arguments(const MixArgs& args) {
   } else {
     check_view("mix's branch", args.branch, kActivation, rows, hidden);
   }
-  require(args.scratch.size() >= MixArgs::scratch_bytes(hidden, rows), "mix needs {} bytes of scratch, and has {}",
-          MixArgs::scratch_bytes(hidden, rows), args.scratch.size());
+  require(args.scratch.size() >= MixArgs::scratch_bytes(hidden, rows),
+          "mix needs {} bytes of scratch, and has {}", MixArgs::scratch_bytes(hidden, rows),
+          args.scratch.size());
 }
 
 void check_arguments(const HeadsArgs& args) {
-  const bool plain = args.rotation == HeadsArgs::Rotation::kLastAdjacent &&
-                     (args.rounding == HeadsArgs::Rounding::kNone || args.rounding == HeadsArgs::Rounding::kUnrotatedFp8);
+  const bool plain =
+      args.rotation == HeadsArgs::Rotation::kLastAdjacent &&
+      (args.rounding == HeadsArgs::Rounding::kNone || args.rounding == HeadsArgs::Rounding::kUnrotatedFp8);
   require(args.size == IndexerShape::kHeadSize || (args.size == CompressedShape::kHeadSize && plain),
           "heads of {} channels cannot be prepared in this way", args.size);
   const Matrix& rows = args.rows;

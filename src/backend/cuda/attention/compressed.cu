@@ -54,13 +54,15 @@ __global__ void __launch_bounds__(kThreads) merge_kernel(const __grid_constant__
   const float weights[] = {power_of_two(logs[0] - largest), power_of_two(logs[1] - largest)};
   const float inverse = 1 / (weights[0] + weights[1] + power_of_two(logs[2] - largest));
 #pragma unroll
-  for (int c = 0; c < kPerLane; ++c) recent[c] = fmaf(pooled[c], weights[1], recent[c] * weights[0]) * inverse;
+  for (int c = 0; c < kPerLane; ++c)
+    recent[c] = fmaf(pooled[c], weights[1], recent[c] * weights[0]) * inverse;
   rotate_back.last_adjacent(recent);
   Packet<kPerLane>::at(args.out[row] + head * kSize + lane_index() * kPerLane) = Packet<kPerLane>::of(recent);
 }
 
-Decoded decode(Queue& queue, const CompressedAttentionArgs& args, const CompressedAttentionArgs::Source& source,
-               Range launch, const PartialsShape& shape, const Scratch& scratch) {
+Decoded decode(Queue& queue, const CompressedAttentionArgs& args,
+               const CompressedAttentionArgs::Source& source, Range launch, const PartialsShape& shape,
+               const Scratch& scratch) {
   if (source.cache.data == nullptr) return {};
   const DecodeRows rows = DecodeRows::of(source.layout, KeyList::of(source.cache, source.keys), launch);
   const Partials partials = rows.partials_in(scratch, shape);

@@ -48,8 +48,12 @@ struct DecodeRows {
   int fewest_keys = 0;  // a row with fewer is left out, as padding is
 
   static DecodeRows of(const RowLayout& layout, const KeyList& keys, Range rows) {
-    return {rows.first, rows.count, rows.first < layout.generated_rows, layout.positions + rows.first,
-            layout.first_pages + rows.first, {keys.choice.from_row(rows.first), keys.shift}};
+    return {rows.first,
+            rows.count,
+            rows.first < layout.generated_rows,
+            layout.positions + rows.first,
+            layout.first_pages + rows.first,
+            {keys.choice.from_row(rows.first), keys.shift}};
   }
   constexpr int count_keys(int position) const {
     return keys.count(position) < fewest_keys ? 0 : keys.count(position);
@@ -69,8 +73,8 @@ inline std::vector<Range> cut_into_launches(const RowLayout& layout, int end, in
   return launches;
 }
 
-// Decoding and merging read the layout and the chosen keys before they wait for earlier kernels. So the kernel that stores the
-// step's rows must not let them start until its own wait is over.
+// Decoding and merging read the layout and the chosen keys before they wait for earlier kernels. So the
+// kernel that stores the step's rows must not let them start until its own wait is over.
 struct DecodeArgs {
   DecodeRows rows;
   Rows queries;  // from `rows.first` on, rotated; a head is as wide as a key

@@ -25,7 +25,9 @@ struct Shared {
   float inverse_total[kStages][kHeads];  // with an item's last tile
   Barrier tile_scored[kStages];
 
-  __device__ __forceinline__ Slab<kHeads>& weights(int stage) { return feed.tile_buffers[stage][kValueSlabs]; }
+  __device__ __forceinline__ Slab<kHeads>& weights(int stage) {
+    return feed.tile_buffers[stage][kValueSlabs];
+  }
 };
 
 template <int kSlabs>
@@ -151,18 +153,20 @@ __global__ void __launch_bounds__(kThreads, 1) wide_decode_kernel(const __grid_c
 template <int kSlabs>
 void decode(Queue& queue, const DecodeArgs& args) {
   const DecodeWork work(args, kHeads);
-  queue.launch("wide attention decode",
-               args.cache.fp8 ? wide_decode_kernel<kSlabs, DType::kFp8> : wide_decode_kernel<kSlabs, DType::kBf16>,
-               {.grid = dim3(std::min(work.most_items(), queue.sm_count())),
-                .block = kThreads,
-                .shared_bytes = sizeof(Shared<kSlabs>)},
-               work);
+  queue.launch(
+      "wide attention decode",
+      args.cache.fp8 ? wide_decode_kernel<kSlabs, DType::kFp8> : wide_decode_kernel<kSlabs, DType::kBf16>,
+      {.grid = dim3(std::min(work.most_items(), queue.sm_count())),
+       .block = kThreads,
+       .shared_bytes = sizeof(Shared<kSlabs>)},
+      work);
 }
 
 }  // namespace
 
 void decode_latent_wide(Queue& queue, const DecodeArgs& args) {
-  (args.cache.width == CompressedShape::kHeadSize ? decode<kValueSlabs> : decode<kValueSlabs + 1>)(queue, args);
+  (args.cache.width == CompressedShape::kHeadSize ? decode<kValueSlabs> : decode<kValueSlabs + 1>)(queue,
+                                                                                                   args);
 }
 
 }  // namespace baleen::cuda::attention

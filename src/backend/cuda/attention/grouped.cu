@@ -1,4 +1,5 @@
-// Grouped-query attention: rotate and store, then decode.h and a merge for generated rows and all that have a window, and prefill.h for the others.
+// Grouped-query attention: rotate and store, then decode.h and a merge for generated rows and all that have a
+// window, and prefill.h for the others.
 
 #include <limits>
 
@@ -102,7 +103,8 @@ __global__ void __launch_bounds__(kThreads)
   float merged[kHeadSize / kWarp];
   merge_splits(partials, row, head, splits, merged);
   if (sinks != nullptr) {
-    const float beside = power_of_two(base2_logit(sinks[head]) - log_total_of_splits(partials, row, head, splits));
+    const float beside =
+        power_of_two(base2_logit(sinks[head]) - log_total_of_splits(partials, row, head, splits));
 #pragma unroll
     for (float& value : merged) value /= 1 + beside;
   }
@@ -135,7 +137,8 @@ void grouped_attention(Queue& queue, const GroupedAttentionArgs& args) {
                 .positions = layout.positions,
                 .first_pages = layout.first_pages});
 
-  for (const Range launch : cut_into_launches(layout, args.window > 0 ? args.out.rows : layout.generated_rows)) {
+  for (const Range launch :
+       cut_into_launches(layout, args.window > 0 ? args.out.rows : layout.generated_rows)) {
     const DecodeRows rows = DecodeRows::of(layout, {{.window = args.window}}, launch);
     const Partials partials = rows.partials_in(args.scratch, partials_shape);
     decode_grouped(queue, {.rows = rows,
@@ -150,7 +153,8 @@ void grouped_attention(Queue& queue, const GroupedAttentionArgs& args) {
   }
   if (args.window > 0) return;
 
-  const PrefillArgs prefill = {.queries = queries, .out = out, .heads = shape.heads, .scale = scale, .sinks = args.sinks};
+  const PrefillArgs prefill = {
+      .queries = queries, .out = out, .heads = shape.heads, .scale = scale, .sinks = args.sinks};
   if (!cache.fp8) {
     for (const Pass& pass : plan_passes(layout.host_segments, std::numeric_limits<int>::max())) {
       prefill_grouped(queue, prefill, shape, cache, pass);

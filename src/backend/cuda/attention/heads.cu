@@ -78,8 +78,8 @@ __device__ __forceinline__ void round_runs(float (&values)[kCount], int end = kC
   for (const float value : values) largest = fmaxf(largest, fabsf(value));
   largest = max_over_lanes<kRun / kCount>(largest);
   if (lane_index() * kCount >= end) return;
-  const float scale =
-      power_of_two_from(fmaxf(largest / (kDType == DType::kFp8 ? kFp8Max : kLargestMxfp4), kSmallestCacheScale));
+  const float scale = power_of_two_from(
+      fmaxf(largest / (kDType == DType::kFp8 ? kFp8Max : kLargestMxfp4), kSmallestCacheScale));
 #pragma unroll
   for (float& value : values) {
     const float scaled = value / scale;
@@ -89,7 +89,8 @@ __device__ __forceinline__ void round_runs(float (&values)[kCount], int end = kC
 }
 
 template <int kSize>
-__global__ void __launch_bounds__(kThreads) heads_kernel(const __grid_constant__ HeadsArgs args, const Cache cache) {
+__global__ void __launch_bounds__(kThreads)
+    heads_kernel(const __grid_constant__ HeadsArgs args, const Cache cache) {
   using enum HeadsArgs::Rounding;
   constexpr int kCount = kSize / kWarp;
   // In this order for the sake of the kernels that follow: see DecodeArgs.
@@ -115,7 +116,8 @@ __global__ void __launch_bounds__(kThreads) heads_kernel(const __grid_constant__
     if (args.rounding == kHadamardFp8) round_runs<DType::kFp8, kFp8Block>(values);
     if (args.rounding == kHadamardMxfp4) round_runs<DType::kMxfp4, kNibbleGroup>(values);
   }
-  if (args.rounding == kUnrotatedFp8) round_runs<DType::kFp8, kCacheGroup>(values, kSize - HeadsArgs::kRotary);
+  if (args.rounding == kUnrotatedFp8)
+    round_runs<DType::kFp8, kCacheGroup>(values, kSize - HeadsArgs::kRotary);
 
   const auto packet = Packet<kCount>::of(values);
   if (cache.data == nullptr) {

@@ -26,10 +26,10 @@ void attend_absorbed(Queue& queue, const LatentAttentionArgs& args, const Device
     const DecodeRows rows = DecodeRows::of(args.layout, {args.keys}, launch);
     const Partials partials = rows.partials_in(args.scratch.subspan(query_bytes), partials_of(weights.shape));
     decode_latent(queue, {.rows = rows,
-                   .queries = absorbed.from(rows.first - span.first),
-                   .cache = Cache::of(args.cache, args.layout, kEntryWidth),
-                   .scale = base2_scale(args.softmax_scale),
-                   .partials = partials});
+                          .queries = absorbed.from(rows.first - span.first),
+                          .cache = Cache::of(args.cache, args.layout, kEntryWidth),
+                          .scale = base2_scale(args.softmax_scale),
+                          .partials = partials});
     project_latent(queue, rows, partials, weights.up_projection->weights, Rows::of(args.out));
   }
 }

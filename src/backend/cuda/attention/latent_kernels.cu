@@ -213,8 +213,9 @@ __global__ void __launch_bounds__(kProjectThreads, 1)
   stage_weights<kProjectThreads>(shared.weights, weights, (2 * head + 1) * kHeadPanels, 0);
 
   for (int first = blockIdx.y * kProjectRows; first < rows.count; first += gridDim.y * kProjectRows) {
-    const int splits =
-        first + warp < rows.count ? count_splits(partials.splitting, rows.count_keys(rows.positions[first + warp])) : 0;
+    const int splits = first + warp < rows.count
+                           ? count_splits(partials.splitting, rows.count_keys(rows.positions[first + warp]))
+                           : 0;
     wait_for_earlier_kernels();
     float merged[kLatentPerLane];
     merge_splits(partials, first + warp, head, splits, merged);
@@ -243,22 +244,23 @@ __global__ void __launch_bounds__(kProjectThreads, 1)
 
 }  // namespace
 
-void prepare_latent(Queue& queue, const LatentAttentionArgs& args, const TiledWeights& weights,
-                    Range rows, Rows absorbed) {
-  const PrepareArgs prepare = {.weights = weights,
-                               .queries = Rows::of(args.queries).from(rows.first),
-                               .latents = Rows::of(args.latents),
-                               .absorbed = absorbed,
-                               .cache = Cache::of(args.cache, args.layout, kEntryWidth),
-                               .rotary = args.rotary,
-                               .norm_weight = args.norm_weight,
-                               .norm_eps = args.norm_eps,
-                               .positions = args.layout.positions + rows.first,
-                               .first_pages = args.layout.first_pages,
-                               .heads = args.weights->shape.heads,
-                               .stored_rows = rows.first == 0 ? args.out.rows : 0,
- .absorbed_rows = rows.count,
- .first_expanded_row = args.keys.all() ? args.layout.generated_rows : args.out.rows};
+void prepare_latent(Queue& queue, const LatentAttentionArgs& args, const TiledWeights& weights, Range rows,
+                    Rows absorbed) {
+  const PrepareArgs prepare = {
+      .weights = weights,
+      .queries = Rows::of(args.queries).from(rows.first),
+      .latents = Rows::of(args.latents),
+      .absorbed = absorbed,
+      .cache = Cache::of(args.cache, args.layout, kEntryWidth),
+      .rotary = args.rotary,
+      .norm_weight = args.norm_weight,
+      .norm_eps = args.norm_eps,
+      .positions = args.layout.positions + rows.first,
+      .first_pages = args.layout.first_pages,
+      .heads = args.weights->shape.heads,
+      .stored_rows = rows.first == 0 ? args.out.rows : 0,
+      .absorbed_rows = rows.count,
+      .first_expanded_row = args.keys.all() ? args.layout.generated_rows : args.out.rows};
   queue.launch("latent attention prepare", prepare_kernel,
                {.grid = dim3(prepare.storing_blocks() + prepare.absorbing_blocks()),
                 .block = kWarpgroup,

@@ -14,9 +14,11 @@ __device__ __forceinline__ float share_of_split(float log_total) {
 }
 
 // The base-2 logarithm of all the weights of one row and head, or minus infinity. By a warp.
-__device__ __forceinline__ float log_total_of_splits(const Partials& partials, int row, int head, int splits) {
+__device__ __forceinline__ float log_total_of_splits(const Partials& partials, int row, int head,
+                                                     int splits) {
   if (splits == 0) return -INFINITY;
-  const float own = lane_index() < splits ? partials.log_totals[partials.slot(row, head, lane_index())] : -INFINITY;
+  const float own =
+      lane_index() < splits ? partials.log_totals[partials.slot(row, head, lane_index())] : -INFINITY;
   const float largest = max_over_lanes(own);
   return largest + __log2f(sum_over_lanes(power_of_two(own - largest)));
 }

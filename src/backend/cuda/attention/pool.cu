@@ -58,7 +58,8 @@ __global__ void __launch_bounds__(kThreads) pool_rows(const __grid_constant__ Po
 }  // namespace
 
 void pool(Queue& queue, const PoolArgs& args) {
-  require(args.span() <= kMostTerms, "pooling covers up to {} tokens on CUDA, not {}", kMostTerms, args.span());
+  require(args.span() <= kMostTerms, "pooling covers up to {} tokens on CUDA, not {}", kMostTerms,
+          args.span());
   const auto over = [&](int channels) -> LaunchShape {
     return {.grid = dim3(args.out.rows, ceil_div(channels, kThreads)), .block = kThreads};
   };

@@ -171,7 +171,8 @@ __device__ __forceinline__ void finish(const PrefillArgs& args, const Source& so
     const bool complete = work.first_position + offset < work.piece.end_key;
     Bf16* out = args.out[work.first_row + offset] + work.head * Source::kValueSlabs * kSlabWidth;
     float total = softmax.total(half);
-    if (args.sinks != nullptr) total += power_of_two(base2_logit(args.sinks[work.head]) - softmax.largest[half]);
+    if (args.sinks != nullptr)
+      total += power_of_two(base2_logit(args.sinks[work.head]) - softmax.largest[half]);
     store_row(present && complete ? out : nullptr, sums, half, __fdividef(1, total));
     if constexpr (Source::kCarries) {
       if (!present || complete) continue;

@@ -59,7 +59,8 @@ class WarpRotation {
  private:
   // Modulo 32.
   __device__ __forceinline__ Turn of_pair(int pair) const {
-    return {__shfl_sync(kAllLanes, own_.cos, pair & (kWarp - 1)), __shfl_sync(kAllLanes, own_.sin, pair & (kWarp - 1))};
+    return {__shfl_sync(kAllLanes, own_.cos, pair & (kWarp - 1)),
+            __shfl_sync(kAllLanes, own_.sin, pair & (kWarp - 1))};
   }
 
   Turn own_;

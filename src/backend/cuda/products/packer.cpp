@@ -123,7 +123,8 @@ void copy_biases(Queue& queue, std::span<const MlpSource> sources,
   for (const MlpSource& source : sources) {
     for (const auto half : halves) {
       const std::vector<float>& bias = source.*half;
-      require(std::ssize(bias) == weights.shape.rows, "expected {} biases but got {}", weights.shape.rows, bias.size());
+      require(std::ssize(bias) == weights.shape.rows, "expected {} biases but got {}", weights.shape.rows,
+              bias.size());
       all.insert(all.end(), bias.begin(), bias.end());
     }
   }

@@ -14,8 +14,8 @@ namespace baleen::cuda {
 // The int8 scale or the bias of one of this thread's two rows of a panel.
 __device__ __forceinline__ float of_own_row(const TiledWeights& weights, int weight, int panel, int half) {
   const int warp = threadIdx.x % kWarpgroup / kWarp;
-  const int row =
-      panel * weights.channels_per_panel() + 8 * (weights.gated ? warp : 2 * warp + half) + threadIdx.x % kWarp / 4;
+  const int row = panel * weights.channels_per_panel() + 8 * (weights.gated ? warp : 2 * warp + half) +
+                  threadIdx.x % kWarp / 4;
   return weights.row_scales(weight, half)[min(row, weights.shape.rows - 1)];
 }
 
@@ -33,7 +33,8 @@ class NibbleSums {
       : strips_(product.weights.strips_per_panel()) {
     if (kDType == DType::kMxfp4 && product.weights.biased) {
 #pragma unroll
-      for (int half = 0; half < 2; ++half) biases_[half] = of_own_row(product.weights, tile.weight, panel, half);
+      for (int half = 0; half < 2; ++half)
+        biases_[half] = of_own_row(product.weights, tile.weight, panel, half);
     }
     pin(sums_);
   }
@@ -108,7 +109,8 @@ class Int8Sums {
   __device__ __forceinline__ Int8Sums(const Product& product, const RowTile& tile, int panel) {
     const int lane = threadIdx.x % kWarp;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) weight_scales_[half] = of_own_row(product.weights, tile.weight, panel, half);
+    for (int half = 0; half < 2; ++half)
+      weight_scales_[half] = of_own_row(product.weights, tile.weight, panel, half);
 #pragma unroll
     for (int i = 0; i < ceil_div(kRows, kWarp); ++i)
       row_scales_[i] = *input_scale_row(product, tile, min(i * kWarp + lane, tile.rows - 1));

@@ -63,7 +63,9 @@ struct TiledWeights {
   constexpr int halves() const { return gated ? 2 : 1; }
   // Of one weight, after the panels.
   size_t trailing_bytes() const {
-    const size_t each = biased ? shape.rows : shape.scaled() && !has_nibbles(shape.dtype) ? shape.scale_count() : 0;
+    const size_t each = biased                                        ? shape.rows
+                        : shape.scaled() && !has_nibbles(shape.dtype) ? shape.scale_count()
+                                                                      : 0;
     return halves() * each * sizeof(float);
   }
   constexpr int channels_per_panel() const { return gated ? kPanelRows / 2 : kPanelRows; }
@@ -83,7 +85,8 @@ struct TiledWeights {
     return (static_cast<size_t>(weight) * bands + panel * kPanelBands) * strips_per_panel();
   }
 
-  // The int8 scales, or the biases, of the matrix that has a weight's even (`half` 0) or odd (1) eights of rows.
+  // The int8 scales, or the biases, of the matrix that has a weight's even (`half` 0) or odd (1) eights of
+  // rows.
   constexpr const float* row_scales(int weight, int half) const {
     return scales + static_cast<size_t>(gated ? 2 * weight + half : weight) * shape.rows;
   }

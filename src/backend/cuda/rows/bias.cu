@@ -29,7 +29,8 @@ __global__ void __launch_bounds__(kThreads) bias_rows(const BiasArgs args) {
 
 void add_bias(Queue& queue, const BiasArgs& args) {
   queue.launch("bias_rows", bias_rows,
-               {.grid = dim3(args.rows.rows, ceil_div(args.rows.cols, 2 * kThreads)), .block = kThreads}, args);
+               {.grid = dim3(args.rows.rows, ceil_div(args.rows.cols, 2 * kThreads)), .block = kThreads},
+               args);
 }
 
 }  // namespace baleen::cuda

@@ -57,7 +57,8 @@ __device__ __forceinline__ void take_in(const MixArgs& args, int row, int channe
     for (int k = 0; k < kStreams; ++k) {
       after[k] = mixtures[kStreams + k] * branch;
 #pragma unroll
-      for (int j = 0; j < kStreams; ++j) after[k] = fmaf(mixtures[kFirstComb + j * kStreams + k], before[j], after[k]);
+      for (int j = 0; j < kStreams; ++j)
+        after[k] = fmaf(mixtures[kFirstComb + j * kStreams + k], before[j], after[k]);
     }
   }
 #pragma unroll
@@ -74,7 +75,8 @@ __global__ void __launch_bounds__(kThreads) weigh_streams(const __grid_constant_
   for (int i = 0; i < kMixtures; ++i) {
 #pragma unroll
     for (int j = 0; j < kStreams; ++j)
-      weights[i][j] = i < args.count && channel < hidden ? args.weights[(i * kStreams + j) * hidden + channel] : 0;
+      weights[i][j] =
+          i < args.count && channel < hidden ? args.weights[(i * kStreams + j) * hidden + channel] : 0;
   }
   wait_for_earlier_kernels();
 
@@ -135,7 +137,8 @@ __global__ void __launch_bounds__(kThreads) merge_streams(const __grid_constant_
     const float pre = __shfl_sync(kAllLanes, gate, j);
     if (channel >= hidden) continue;
     const float4 four = *reinterpret_cast<float4*>(row_of<float>(args.streams, row) + j * hidden + channel);
-    out = {fmaf(pre, four.x, out.x), fmaf(pre, four.y, out.y), fmaf(pre, four.z, out.z), fmaf(pre, four.w, out.w)};
+    out = {fmaf(pre, four.x, out.x), fmaf(pre, four.y, out.y), fmaf(pre, four.z, out.z),
+           fmaf(pre, four.w, out.w)};
   }
   if (channel < hidden) *reinterpret_cast<float4*>(row_of<float>(args.out, row) + channel) = out;
 
@@ -154,7 +157,8 @@ void mix(Queue& queue, const MixArgs& args) {
   const int runs = ceil_div(args.out.cols, kThreads);
   const int row_blocks = std::clamp(kBlocksAMultiprocessor * queue.sm_count() / runs, 1, args.out.rows);
   queue.launch("weigh_streams", weigh_streams, {.grid = dim3(runs, row_blocks), .block = kThreads}, args);
-  queue.launch("merge_streams", merge_streams, {.grid = dim3(args.out.rows, ceil_div(runs, 4)), .block = kThreads}, args);
+  queue.launch("merge_streams", merge_streams,
+               {.grid = dim3(args.out.rows, ceil_div(runs, 4)), .block = kThreads}, args);
 }
 
 }  // namespace baleen::cuda

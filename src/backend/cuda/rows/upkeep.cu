@@ -48,7 +48,8 @@ __global__ void apply_to_draws(const __grid_constant__ SpeculateArgs args) {
 }  // namespace
 
 void speculate(Queue& queue, const SpeculateArgs& args) {
-  queue.launch("apply_to_draws", apply_to_draws, {.grid = dim3(ceil_div(args.count, kThreads)), .block = kThreads}, args);
+  queue.launch("apply_to_draws", apply_to_draws,
+               {.grid = dim3(ceil_div(args.count, kThreads)), .block = kThreads}, args);
 }
 
 void tally(Queue& queue, const TallyArgs& args) {

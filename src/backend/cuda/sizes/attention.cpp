@@ -91,7 +91,8 @@ size_t attention_scratch_bytes(const LatentShape& shape, const StepLimits& limit
 size_t attention_scratch_bytes(const GroupedShape& shape, const StepLimits& limits) {
   using namespace attention;
   const PartialsShape partials = partials_of(shape);
-  return std::max({partials.bytes(limits.generated_rows), partials.unsplit().bytes(limits.rows), window_of(shape).bytes(limits)});
+  return std::max({partials.bytes(limits.generated_rows), partials.unsplit().bytes(limits.rows),
+                   window_of(shape).bytes(limits)});
 }
 
 size_t attention_scratch_bytes(const CompressedShape& shape, const StepLimits& limits) {
