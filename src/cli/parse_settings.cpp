@@ -223,6 +223,7 @@ void read_environment(const Command& command, std::span<const std::string> envir
   if (const std::string secret = take("BALEEN_CLUSTER_SECRET");
       !secret.empty() && settings.model.node.secret.empty())
     settings.model.node.secret = checked_secret("BALEEN_CLUSTER_SECRET", secret);
+  if (!command.takes_model) return;
   settings.deterministic |= take("VLLM_BATCH_INVARIANT") == "1";
   if (const std::string folder = take("SGLANG_EXPERT_DISTRIBUTION_RECORDER_DIR"); !folder.empty())
     settings.dump_folder = folder;

@@ -207,6 +207,13 @@ TEST(Flags, KeysComeFromTheEnvironmentUnlessGiven) {
   EXPECT_THAT(serve("--api-key k", environment).server.api_keys, ElementsAre("k"));
 }
 
+// A launch gives the router and the benchmark the servers' variables too.
+TEST(Flags, OnlyACommandWithAModelRemarksOnThePeersVariables) {
+  const Strings environment{"VLLM_USE_V1=1", "VLLM_ALL2ALL_BACKEND=mori_low_latency"};
+  for (const Command& command : all_commands())
+    EXPECT_EQ(parse_settings(command, {}, environment).notes.empty(), !command.takes_model) << command.name;
+}
+
 TEST(RankFlags, BothPeersSizesGiveTheLayout) {
   for (const auto& [line, layout] : std::initializer_list<std::pair<const char*, Layout>>{
            {"", {1, 1, 1, 1}},
