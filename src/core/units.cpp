@@ -11,7 +11,8 @@ std::string format_bytes(size_t bytes) {
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB"};
   double value = static_cast<double>(bytes) / 1024;
   size_t unit = 0;
-  for (; value >= 1024 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
+  // What would be rounded up to 1024 goes to the next unit too.
+  for (; value >= 1023.995 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
   return fmt::format("{:.2f} {}", value, kUnits[unit]);
 }
 

@@ -18,7 +18,8 @@ const answering = (servers) => servers.filter(({ role }) => role !== "prefill");
 const nameOf = ({ role }, index) => (role ? `${index + 1}: ${role}` : "Server");
 
 function bytes(count) {
-  const power = Math.min(Math.floor(Math.log2(count || 1) / 10), 4);
+  let power = 0;
+  while (power < 4 && count / 1024 ** power >= 1023.995) ++power;
   return `${(count / 1024 ** power).toFixed(power ? 2 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 

@@ -128,6 +128,7 @@ TEST(WeightSource, ABlockIsNeverShared) {
 
 TEST(Units, BytesAreShownInBinaryUnits) {
   EXPECT_EQ(format_bytes(1023), "1023 B");
+  EXPECT_EQ(format_bytes(kGiB - 1), "1.00 GiB");
   EXPECT_EQ(format_bytes(3 * kGiB / 2), "1.50 GiB");
 }
 

@@ -34,7 +34,7 @@ def check_installed(prefix, start, report):
 def test_the_archive(tmp_path, start, report):
     subprocess.run(["cpack", "--config", ROOT / "build/CPackConfig.cmake", "-B", tmp_path], check=True)
     (archive,) = tmp_path.glob("*.tar.gz")
-    shutil.unpack_archive(archive, tmp_path / "unpacked")
+    shutil.unpack_archive(archive, tmp_path / "unpacked", filter="tar")
     check_installed(next((tmp_path / "unpacked").iterdir()), start, report)
 
 
