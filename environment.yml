@@ -9,13 +9,13 @@ dependencies:
   - c-ares=1.34.8=hebe6cf0_2
   - ca-certificates=2026.10.18=hbd8a1cb_0
   - ccache=4.14=h420ae53_0
-  - clang-21=21.1.8=default_h99862b1_4
-  - clang-format=21.1.8=default_h99862b1_3
-  - clang-format-21=21.1.8=default_h99862b1_3
-  - clang-tools=21.1.8=default_h99862b1_3
+  - clang-22=22.1.5=default_h99862b1_1
+  - clang-format=22.1.0=default_h99862b1_0
+  - clang-format-22=22.1.0=default_h99862b1_0
+  - clang-tools=22.1.0=default_h99862b1_0
   - cmake=4.3.3=hc85cc9f_0
-  - compiler-rt21=21.1.8=hb700be7_1
-  - compiler-rt21_linux-64=21.1.8=hffcefe0_1
+  - compiler-rt22=22.1.5=hb700be7_1
+  - compiler-rt22_linux-64=22.1.5=hffcefe0_1
   - cutlass=4.3.5=h7bcfba5_0
   - fmt=12.1.0=h76c4fd7_1
   - gcc_impl_linux-64=14.4.0=h4b2a866_7
@@ -30,7 +30,7 @@ dependencies:
   - ld_impl_linux-64=2.46.1=default_hbd61a6d_103
   - libboost-headers=1.91.0=ha770c72_0
   - libcap=2.78=h084b8d7_1
-  - libclang-cpp21.1=21.1.8=default_h99862b1_4
+  - libclang-cpp22.1=22.1.5=default_h99862b1_1
   - libclang-cpp23.1=23.1.3=default_h0acdd01_1
   - libclang13=23.1.3=default_hf5bde5f_1
   - libcurl=8.20.0=hcf29cc6_0
@@ -43,7 +43,7 @@ dependencies:
   - libhiredis=1.3.0=h5888daf_1
   - libhwy=1.4.0=h57c4cff_2
   - libiconv=1.18=h0cb94f2_3
-  - libllvm21=21.1.8=h474f4eb_1
+  - libllvm22=22.1.8=h474f4eb_3
   - libllvm23=23.1.3=h474f4eb_0
   - liblzma=5.8.3=hb03c661_1
   - libnghttp2=1.68.1=h74cf4be_1
