@@ -11,7 +11,9 @@ foreach(name IN LISTS needed)
 endforeach()
 # UCX loads these itself. Those for RDMA then find the host's rdma-core, which has its cards' drivers.
 file(INSTALL ${ENVIRONMENT}/lib/ucx DESTINATION ${libraries} FILES_MATCHING PATTERN "*.so*")
-# The environment's compiler has added the environment to the search path.
+# One that fails to load there, UCX would take from the environment. It reads this file, relative to itself.
+file(WRITE $ENV{DESTDIR}${libraries}/../etc/ucx/ucx.conf "UCX_MODULE_DIR=/dev/null\n")
+# Only the build's copy may search the environment.
 file(RPATH_SET FILE $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/bin/baleen NEW_RPATH ${LIBRARY_PATH})
 
 set(compiled_in cutlass libboost-headers nlohmann_json xxhash)

@@ -10,7 +10,7 @@ cmake_path(GET environment PARENT_PATH environment)
 if(EXISTS ${environment}/conda-meta)
   set(library_path $ORIGIN/../lib/baleen)
   # In the build too, where CMake would otherwise leave empty entries, which mean the working directory.
-  set_target_properties(baleen PROPERTIES INSTALL_RPATH ${library_path} BUILD_WITH_INSTALL_RPATH ON)
+  set_target_properties(baleen PROPERTIES INSTALL_RPATH "${library_path};${environment}/lib" BUILD_WITH_INSTALL_RPATH ON)
   install(CODE "
     set(ENVIRONMENT [[${environment}]])
     set(PROGRAM [[$<TARGET_FILE:baleen>]])

@@ -25,8 +25,6 @@ constexpr size_t kMostSpareBytes = 128 * kMiB;
 
 constexpr UcxSetting kProcessSettings[] = {
     {"MODULES", "^cuda,gda,rocm"},  // these would hook the GPU's runtime
-    // UCX looks beside its own library first. This second place would be a path of the machine that built it.
-    {"MODULE_DIR", "/dev/null"},
     {"MEMTYPE_CACHE", "n"},
     {"WARN_UNUSED_ENV_VARS", "n"},
 };
