@@ -79,6 +79,9 @@ def against_guidellm(folder: Path) -> list[bool]:
         "--threads=1",
         "--no-enable-prefix-caching",
         "--max-model-len=1024",
+        "--max-num-seqs=4",
+        # Less than a prompt. Or else a millisecond between two arrivals decides if they share a step.
+        "--max-num-batched-tokens=64",
     ]
     with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as server:
         try:
