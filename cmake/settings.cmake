@@ -23,7 +23,8 @@ endif()
 
 if(BALEEN_SANITIZE_THREADS)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
-  add_compile_options(-fsanitize=thread)
+  # Asio has fences, which TSan does not follow and GCC warns of.
+  add_compile_options(-fsanitize=thread -Wno-tsan)
   add_link_options(-fsanitize=thread)
 endif()
 
