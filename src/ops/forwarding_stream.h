@@ -36,6 +36,7 @@ class ForwardingStream : public Stream {
   void exchange(const ExchangeOp& op) override { inner_->exchange(op); }
   void tally(const TallyArgs& args) override { inner_->tally(args); }
   void digest(const DigestArgs& args) override { inner_->digest(args); }
+  void stamp(int64_t* nanoseconds) override { inner_->stamp(nanoseconds); }
   void upload(void* to, const void* from, size_t bytes) override { inner_->upload(to, from, bytes); }
   void download(void* to, const void* from, size_t bytes) override { inner_->download(to, from, bytes); }
   void copy(void* to, const void* from, size_t bytes) override { inner_->copy(to, from, bytes); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 
@@ -62,6 +63,8 @@ class Stream {
   virtual void exchange(const ExchangeOp& op) = 0;
   virtual void tally(const TallyArgs& args) = 0;
   virtual void digest(const DigestArgs& args) = 0;
+  // Writes the device's clock, in nanoseconds from any origin, once the work before it has ended.
+  virtual void stamp(int64_t* nanoseconds) = 0;
 
   // Host memory must stay as it is until the stream has passed the copy. Copies overlap with the host only
   // when that memory comes from Backend::allocate_host.

@@ -54,6 +54,7 @@ class LaggingStream final : public Stream {
   void exchange(const ExchangeOp& op) override { defer(&Stream::exchange, op); }
   void tally(const TallyArgs& args) override { defer(&Stream::tally, args); }
   void digest(const DigestArgs& args) override { defer(&Stream::digest, args); }
+  void stamp(int64_t* nanoseconds) override { defer(&Stream::stamp, nanoseconds); }
   void copy(void* to, const void* from, size_t bytes) override { defer(&Stream::copy, to, from, bytes); }
   void upload(void* device, const void* host, size_t bytes) override {
     defer(&Stream::upload, device, host, bytes);

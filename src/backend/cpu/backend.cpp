@@ -44,6 +44,7 @@ class CpuStream final : public Stream {
   void exchange(const ExchangeOp& op) override { cpu::exchange(context_, op); }
   void tally(const TallyArgs& args) override { host::tally(args); }
   void digest(const DigestArgs& args) override { host::digest(args); }
+  void stamp(int64_t* nanoseconds) override { host::stamp(nanoseconds); }
 
   void upload(void* device, const void* host, size_t bytes) override {
     if (bytes > 0) std::memcpy(device, host, bytes);

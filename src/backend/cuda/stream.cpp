@@ -78,6 +78,11 @@ class CudaStream final : public Stream {
   void exchange(const ExchangeOp& op) override { cuda::exchange(queue(), op); }
   void tally(const TallyArgs& args) override { cuda::tally(queue(), args); }
   void digest(const DigestArgs& args) override { cuda::digest(queue(), args); }
+  void stamp(int64_t* nanoseconds) override {
+    const bool after_mlp = launches_after_mlp_ == queue_->launches();
+    cuda::stamp(queue(), nanoseconds);
+    if (after_mlp) launches_after_mlp_ = queue_->launches();
+  }
 
   void upload(void* device, const void* host, size_t bytes) override {
     if (bytes == 0) return;

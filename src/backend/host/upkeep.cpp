@@ -1,5 +1,7 @@
 #include "backend/host/upkeep.h"
 
+#include <chrono>
+
 #include <cstring>
 
 #include "ops/speculation.h"
@@ -32,6 +34,10 @@ void digest(const DigestArgs& args) {
     sum += checksum_term(word, args.first_index + static_cast<uint32_t>(i));
   }
   *args.sum += sum;
+}
+
+void stamp(int64_t* nanoseconds) {
+  *nanoseconds = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
 }  // namespace baleen::host

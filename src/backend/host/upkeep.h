@@ -8,5 +8,6 @@ namespace baleen::host {
 void tally(const TallyArgs& args);
 void speculate(const SpeculateArgs& args);
 void digest(const DigestArgs& args);
+void stamp(int64_t* nanoseconds);
 
 }  // namespace baleen::host

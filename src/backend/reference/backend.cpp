@@ -35,6 +35,7 @@ struct ReferenceStream final : Stream {
   void exchange(const ExchangeOp& op) override { reference::exchange(op); }
   void tally(const TallyArgs& args) override { host::tally(args); }
   void digest(const DigestArgs& args) override { host::digest(args); }
+  void stamp(int64_t* nanoseconds) override { host::stamp(nanoseconds); }
 
   void upload(void* device, const void* host, size_t bytes) override {
     std::copy_n(static_cast<const std::byte*>(host), bytes, static_cast<std::byte*>(device));

@@ -41,6 +41,7 @@ class SharedStream final : public Stream {
   void sample(const SampleArgs& args) override { turn()->sample(args); }
   void tally(const TallyArgs& args) override { turn()->tally(args); }
   void digest(const DigestArgs& args) override { turn()->digest(args); }
+  void stamp(int64_t* nanoseconds) override { turn()->stamp(nanoseconds); }
   void upload(void* to, const void* from, size_t bytes) override { turn()->upload(to, from, bytes); }
   void download(void* to, const void* from, size_t bytes) override { turn()->download(to, from, bytes); }
   void copy(void* to, const void* from, size_t bytes) override { turn()->copy(to, from, bytes); }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backend/cuda/ptx/dependency.cuh"
+#include "backend/cuda/ptx/system.cuh"
 #include "backend/cuda/rows/upkeep.h"
 #include "ops/wire.h"
 
@@ -45,7 +46,17 @@ __global__ void apply_to_draws(const __grid_constant__ SpeculateArgs args) {
   if (index < args.count) args.apply(index);
 }
 
+__global__ void stamp_time(int64_t* nanoseconds) {
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+  *nanoseconds = global_time_ns();
+}
+
 }  // namespace
+
+void stamp(Queue& queue, int64_t* nanoseconds) {
+  queue.launch("stamp_time", stamp_time, {.grid = 1, .block = 1}, nanoseconds);
+}
 
 void speculate(Queue& queue, const SpeculateArgs& args) {
   queue.launch("apply_to_draws", apply_to_draws,
