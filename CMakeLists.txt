@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
 project(baleen VERSION 0.1.0 LANGUAGES CXX)
 
-option(BALEEN_CUDA "Build the CUDA back end (sm_90a)" OFF)
+option(BALEEN_CUDA "Build the GPU back end for NVIDIA" OFF)
+set(BALEEN_CUDA_TARGETS 90 CACHE STRING "Compute capabilities to build for: 90, and any of 80, 100 and 120")
+option(BALEEN_HIP "Build the GPU back end for AMD's gfx942 instead" OFF)
 option(BALEEN_TESTS "Build the tests" ON)
 option(BALEEN_SANITIZE "Build with ASan and UBSan, and build the fuzzers (needs clang)" OFF)
 option(BALEEN_SANITIZE_THREADS "Build with TSan" OFF)

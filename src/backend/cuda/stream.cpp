@@ -5,12 +5,9 @@
 #include "backend/cuda/arguments.h"
 #include "backend/cuda/attention/attention.h"
 #include "backend/cuda/exchange/exchange.h"
-#include "backend/cuda/products/linear.h"
-#include "backend/cuda/products/mlp.h"
 #include "backend/cuda/rows/rows.h"
 #include "backend/cuda/rows/upkeep.h"
 #include "backend/cuda/runtime/device.h"
-#include "backend/cuda/sampling/sampling.h"
 #include "core/error.h"
 
 namespace baleen::cuda {
@@ -39,42 +36,43 @@ struct CudaGraph final : Graph {
 
 class CudaStream final : public Stream {
  public:
-  explicit CudaStream(DeviceMemory& memory) : memory_(memory), queue_(memory.make_queue()) {}
+  CudaStream(DeviceMemory& memory, const KernelSet& kernels)
+      : memory_(memory), kernels_(kernels), queue_(memory.make_queue()) {}
 
   void borrow(cudaStream_t stream) { queue_->borrow(stream); }
 
   void embed(const EmbedArgs& args) override { run(cuda::embed, args, args.out); }
   void norm(const NormArgs& args) override { run(cuda::norm, args, args.input); }
   void quantize(const Operand& operand) override { run(cuda::quantize, operand, operand.values); }
-  void linear(const LinearArgs& args) override { run(cuda::linear, args, args.out); }
+  void linear(const LinearArgs& args) override { run(kernels_.linear, args, args.out); }
   void gather(const GatherArgs& args) override { run(cuda::gather, args, args.out); }
   void mlp(const MlpArgs& args) override {
-    run(cuda::mlp, args, args.out);
+    run(kernels_.mlp, args, args.out);
     if (args.out.rows > 0) launches_after_mlp_ = queue_->launches();
   }
   void route(const RouteArgs& args) override { run(cuda::route, args, args.logits); }
   void experts(const ExpertsArgs& args) override {
     if (args.out.rows == 0) return;
     check_arguments(args);
-    cuda::experts(queue(), args, launches_after_mlp_ == queue_->launches());
+    kernels_.experts(queue(), args, launches_after_mlp_ == queue_->launches());
   }
   void combine(const CombineArgs& args) override { run(cuda::combine, args, args.out); }
   void latent_attention(const LatentAttentionArgs& args) override {
-    run(cuda::latent_attention, args, args.out);
+    run(kernels_.latent_attention, args, args.out);
   }
   void grouped_attention(const GroupedAttentionArgs& args) override {
-    run(cuda::grouped_attention, args, args.out);
+    run(cuda::grouped_attention, args, args.out, kernels_);
   }
   void add_bias(const BiasArgs& args) override { run(cuda::add_bias, args, args.rows); }
   void mix(const MixArgs& args) override { run(cuda::mix, args, args.out); }
   void prepare_heads(const HeadsArgs& args) override { run(cuda::prepare_heads, args, args.rows); }
   void pool(const PoolArgs& args) override { run(cuda::pool, args, args.out); }
-  void select_keys(const SelectArgs& args) override { run(cuda::select_keys, args, args.queries); }
+  void select_keys(const SelectArgs& args) override { run(cuda::select_keys, args, args.queries, kernels_); }
   void compressed_attention(const CompressedAttentionArgs& args) override {
-    run(cuda::compressed_attention, args, args.out);
+    run(cuda::compressed_attention, args, args.out, kernels_);
   }
   void speculate(const SpeculateArgs& args) override { cuda::speculate(queue(), args); }
-  void sample(const SampleArgs& args) override { run(cuda::sample, args, args.logits); }
+  void sample(const SampleArgs& args) override { run(kernels_.sample, args, args.logits); }
   void exchange(const ExchangeOp& op) override { cuda::exchange(queue(), op); }
   void tally(const TallyArgs& args) override { cuda::tally(queue(), args); }
   void digest(const DigestArgs& args) override { cuda::digest(queue(), args); }
@@ -141,11 +139,12 @@ class CudaStream final : public Stream {
       queue_->wait();
   }
 
-  template <class Args>
-  void run(void (*operation)(Queue&, const Args&), const Args& args, const Matrix& rows) {
+  template <class Args, class... More>
+  void run(KernelSet::Launch<Args, More...> operation, const Args& args, const Matrix& rows,
+           const More&... more) {
     if (rows.rows == 0) return;
     check_arguments(args);
-    operation(queue(), args);
+    operation(queue(), args, more...);
   }
 
   // In thread-local mode, so that other threads may allocate and wait meanwhile, or enqueue here.
@@ -167,13 +166,16 @@ class CudaStream final : public Stream {
   }
 
   DeviceMemory& memory_;
+  const KernelSet& kernels_;
   std::shared_ptr<Queue> queue_;
   std::optional<uint64_t> launches_after_mlp_;  // the queue's count when mlp() last ended
 };
 
 }  // namespace
 
-std::unique_ptr<Stream> make_stream(DeviceMemory& memory) { return std::make_unique<CudaStream>(memory); }
+std::unique_ptr<Stream> make_stream(DeviceMemory& memory, const KernelSet& kernels) {
+  return std::make_unique<CudaStream>(memory, kernels);
+}
 
 void borrow(Stream& stream, cudaStream_t other) { dynamic_cast<CudaStream&>(stream).borrow(other); }
 

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "backend/cuda/kernel_set.h"
 #include "backend/cuda/products/packer.h"
 #include "backend/cuda/runtime/queue.h"
 #include "backend/cuda/sizes/attention.h"
@@ -15,12 +16,12 @@ std::unique_ptr<PackedLatent> pack_latent(Packer& packer, const LatentShape& sha
                                           const WeightSource& up_projection);
 
 void latent_attention(Queue& queue, const LatentAttentionArgs& args);
-void grouped_attention(Queue& queue, const GroupedAttentionArgs& args);
+void grouped_attention(Queue& queue, const GroupedAttentionArgs& args, const KernelSet& kernels);
 
 // The next kernel starts only when those before this one have ended.
 void prepare_heads(Queue& queue, const HeadsArgs& args);
 void pool(Queue& queue, const PoolArgs& args);
-void select_keys(Queue& queue, const SelectArgs& args);
-void compressed_attention(Queue& queue, const CompressedAttentionArgs& args);
+void select_keys(Queue& queue, const SelectArgs& args, const KernelSet& kernels);
+void compressed_attention(Queue& queue, const CompressedAttentionArgs& args, const KernelSet& kernels);
 
 }  // namespace baleen::cuda

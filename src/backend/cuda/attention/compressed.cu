@@ -4,7 +4,7 @@
 #include "backend/cuda/attention/attention.h"
 #include "backend/cuda/attention/merge.cuh"
 #include "backend/cuda/attention/rotary.cuh"
-#include "backend/cuda/ptx/dependency.cuh"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 namespace attention {
@@ -60,32 +60,33 @@ __global__ void __launch_bounds__(kThreads) merge_kernel(const __grid_constant__
   Packet<kPerLane>::at(args.out[row] + head * kSize + lane_index() * kPerLane) = Packet<kPerLane>::of(recent);
 }
 
-Decoded decode(Queue& queue, const CompressedAttentionArgs& args,
+Decoded decode(Queue& queue, const KernelSet& kernels, const CompressedAttentionArgs& args,
                const CompressedAttentionArgs::Source& source, Range launch, const PartialsShape& shape,
                const Scratch& scratch) {
   if (source.cache.data == nullptr) return {};
   const DecodeRows rows = DecodeRows::of(source.layout, KeyList::of(source.cache, source.keys), launch);
   const Partials partials = rows.partials_in(scratch, shape);
-  decode_latent(queue, {.rows = rows,
-                        .queries = Rows::of(args.queries).from(rows.first),
-                        .cache = Cache::of(source.cache, source.layout, kSize),
-                        .scale = base2_scale(args.softmax_scale),
-                        .partials = partials});
+  kernels.decode_latent(queue, {.rows = rows,
+                                .queries = Rows::of(args.queries).from(rows.first),
+                                .cache = Cache::of(source.cache, source.layout, kSize),
+                                .scale = base2_scale(args.softmax_scale),
+                                .partials = partials});
   return {rows, partials};
 }
 
 }  // namespace
 }  // namespace attention
 
-void compressed_attention(Queue& queue, const CompressedAttentionArgs& args) {
+void compressed_attention(Queue& queue, const CompressedAttentionArgs& args, const KernelSet& kernels) {
   using namespace attention;
   const PartialsShape shape = partials_of(args.shape);
   const size_t used = recent_bytes(args.shape, args.out.rows);
   require_scratch(args.scratch, used);
   prepare_heads(queue, args.query_heads());
   for (const Range launch : cut_into_launches(args.recent.layout, args.out.rows)) {
-    const Decoded recent = decode(queue, args, args.recent, launch, shape.unsplit(), args.scratch);
-    const Decoded pooled = decode(queue, args, args.pooled, launch, shape, args.scratch.subspan(used));
+    const Decoded recent = decode(queue, kernels, args, args.recent, launch, shape.unsplit(), args.scratch);
+    const Decoded pooled =
+        decode(queue, kernels, args, args.pooled, launch, shape, args.scratch.subspan(used));
     queue.launch("compressed attention merge", merge_kernel,
                  {.grid = dim3(ceil_div(shape.heads, kThreads / kWarp), launch.count), .block = kThreads},
                  {recent, pooled, args.sinks, args.rotary, Rows::of(args.out).from(launch.first)});

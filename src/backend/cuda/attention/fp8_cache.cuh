@@ -2,7 +2,7 @@
 
 // Turning BF16 values into an FP8 cache's codes and scales, and back. The way back is exact.
 
-#include "backend/cuda/attention/slabs.cuh"
+#include "backend/cuda/attention/packet.cuh"
 
 namespace baleen::cuda::attention {
 
@@ -49,16 +49,13 @@ template <bool kSmallScale = false>
 __device__ __forceinline__ Chunk widen(uint32_t first_codes, uint32_t later_codes, uint32_t scale) {
   constexpr uint32_t kBothExponents = 0x00800080;
   const auto multiply = [](uint32_t& pair, uint32_t exponent) {
-    asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(exponent * kBothExponents));
+    pair = multiply_bf16(pair, exponent * kBothExponents);
   };
   Chunk chunk;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     uint32_t& pair = chunk.pairs[i];
-    asm volatile("prmt.b32 %0, %1, 0, %2;"
-                 : "=r"(pair)
-                 : "r"(i < 2 ? first_codes : later_codes), "r"(i % 2 == 0 ? 0x9180 : 0xB3A2));
-    pair = pair << 4 & 0x87F087F0;
+    pair = extend_signs(i < 2 ? first_codes : later_codes, i % 2) << 4 & 0x87F087F0;
     if (!kSmallScale) multiply(pair, 127 + 120);
     multiply(pair, kSmallScale ? scale + 120 : scale);
   }

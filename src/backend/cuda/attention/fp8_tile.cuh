@@ -5,6 +5,7 @@
 // every run.
 
 #include "backend/cuda/attention/fp8_cache.cuh"
+#include "backend/cuda/attention/slabs.cuh"
 
 namespace baleen::cuda::attention {
 

@@ -8,7 +8,7 @@
 #include "backend/cuda/attention/merge.cuh"
 #include "backend/cuda/attention/prefill.h"
 #include "backend/cuda/attention/rotary.cuh"
-#include "backend/cuda/ptx/dependency.cuh"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 namespace attention {
@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 }  // namespace attention
 
-void grouped_attention(Queue& queue, const GroupedAttentionArgs& args) {
+void grouped_attention(Queue& queue, const GroupedAttentionArgs& args, const KernelSet& kernels) {
   using namespace attention;
   const GroupedShape& shape = args.shape;
   const RowLayout& layout = args.layout;
@@ -141,12 +141,12 @@ void grouped_attention(Queue& queue, const GroupedAttentionArgs& args) {
        cut_into_launches(layout, args.window > 0 ? args.out.rows : layout.generated_rows)) {
     const DecodeRows rows = DecodeRows::of(layout, {{.window = args.window}}, launch);
     const Partials partials = rows.partials_in(args.scratch, partials_shape);
-    decode_grouped(queue, {.rows = rows,
-                           .queries = queries.from(rows.first),
-                           .cache = cache,
-                           .kv_heads = shape.kv_heads,
-                           .scale = scale,
-                           .partials = partials});
+    kernels.decode_grouped(queue, {.rows = rows,
+                                   .queries = queries.from(rows.first),
+                                   .cache = cache,
+                                   .kv_heads = shape.kv_heads,
+                                   .scale = scale,
+                                   .partials = partials});
     queue.launch("grouped attention merge", shape.head_size == 64 ? merge_kernel<64> : merge_kernel<128>,
                  {.grid = dim3(ceil_div(shape.heads, kThreads / kWarp), rows.count), .block = kThreads}, rows,
                  partials, args.sinks, out);
@@ -157,14 +157,14 @@ void grouped_attention(Queue& queue, const GroupedAttentionArgs& args) {
       .queries = queries, .out = out, .heads = shape.heads, .scale = scale, .sinks = args.sinks};
   if (!cache.fp8) {
     for (const Pass& pass : plan_passes(layout.host_segments, std::numeric_limits<int>::max())) {
-      prefill_grouped(queue, prefill, shape, cache, pass);
+      kernels.prefill_from_cache(queue, prefill, shape, cache, pass);
     }
   } else if (!layout.host_segments.empty()) {
     // Widening in the prefill kernel would repeat for every head and block of rows, and slow it by a quarter.
     const Window window = Window::in(args.scratch, window_of(shape), layout, args.out.rows);
     for (const Pass& pass : plan_passes(layout.host_segments, window.slots)) {
       gather(queue, cache, shape.kv_heads, pass, window);
-      prefill_grouped(queue, prefill, shape, window, pass);
+      kernels.prefill_from_window(queue, prefill, shape, window, pass);
     }
   }
 }

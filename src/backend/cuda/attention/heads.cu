@@ -3,8 +3,8 @@
 #include "backend/cuda/attention/attention.h"
 #include "backend/cuda/attention/fp8_cache.cuh"
 #include "backend/cuda/attention/rotary.cuh"
-#include "backend/cuda/ptx/dependency.cuh"
 #include "backend/cuda/rows/octet.cuh"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 namespace attention {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/attention/decode.h"
-#include "backend/cuda/attention/softmax.cuh"
+#include "backend/cuda/attention/packet.cuh"
 #include "backend/cuda/rows/octet.cuh"
 
 namespace baleen::cuda::attention {

@@ -1,8 +1,7 @@
 // Pooling runs of tokens. A block takes a row, and a thread a channel.
 
 #include "backend/cuda/attention/attention.h"
-#include "backend/cuda/ptx/convert.cuh"
-#include "backend/cuda/ptx/dependency.cuh"
+#include "backend/cuda/target/device.cuh"
 #include "core/error.h"
 
 namespace baleen::cuda {

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/cuda/attention/views.h"
+#include "backend/cuda/attention/packet.cuh"
 #include "backend/cuda/ptx/convert.cuh"
 #include "backend/cuda/ptx/copy.cuh"
 #include "backend/cuda/ptx/wgmma.cuh"
@@ -14,7 +14,6 @@
 namespace baleen::cuda::attention {
 
 inline constexpr int kSlabWidth = 64;
-inline constexpr int kChunkWidth = 8;  // values in 16 bytes
 inline constexpr int kProductRows = 64;
 inline constexpr int kProductDepth = 16;
 
@@ -33,7 +32,6 @@ __device__ __forceinline__ Layout& shared_memory() {
   return *reinterpret_cast<Layout*>(dynamic_shared);
 }
 
-__device__ __forceinline__ int lane_index() { return threadIdx.x % kWarp; }
 __device__ __forceinline__ int warp_of_group() { return threadIdx.x % kWarpgroup / kWarp; }
 // The shuffle tells the compiler that a warp agrees on the value.
 __device__ __forceinline__ int warpgroup_index() {
@@ -46,25 +44,6 @@ __device__ __forceinline__ int row_of_half(int half) {
 }
 __device__ __forceinline__ constexpr int half_of_sum(int i) { return i / 2 % 2; }
 __device__ __forceinline__ int column_of_sum(int i) { return 8 * (i / 4) + 2 * (lane_index() % 4) + i % 2; }
-
-// BF16 values that move with one instruction, or with one for each 16 bytes.
-template <int kCount>
-struct alignas(kCount < kChunkWidth ? 2 * kCount : 16) Packet {
-  uint32_t pairs[kCount / 2];
-
-  static __device__ __forceinline__ Packet& at(void* address) { return *static_cast<Packet*>(address); }
-  static __device__ __forceinline__ Packet of(const float* values) {
-    Packet packet;
-#pragma unroll
-    for (int i = 0; i < kCount / 2; ++i) packet.pairs[i] = pack_bf16(values[2 * i], values[2 * i + 1]);
-    return packet;
-  }
-  __device__ __forceinline__ float operator[](int i) const {
-    const float2 pair = unpack_bf16(pairs[i / 2]);
-    return i % 2 == 0 ? pair.x : pair.y;
-  }
-};
-using Chunk = Packet<kChunkWidth>;
 
 // The row whose address this thread hands to load_rows().
 template <int kRows>
@@ -117,13 +96,6 @@ __device__ __forceinline__ void start_product(float (&sums)[kRowsB / 2], Slab<kR
 template <int kRows>
 __device__ __forceinline__ uint64_t describe_transposed(Slab<kRows>* slabs, int first_row) {
   return advance(describe(slabs, sizeof(*slabs)), first_row * kSlabWidth * sizeof(Bf16));
-}
-
-// An initialiser would do, but the compiler may make a loop of it, and then keeps the sums in local memory.
-template <int kCount>
-__device__ __forceinline__ void clear(float (&sums)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) sums[i] = 0;
 }
 
 template <int kCount>

@@ -6,16 +6,6 @@
 
 namespace baleen::cuda::attention {
 
-// Exactly 1 at zero, and exactly 0 at minus infinity.
-__device__ __forceinline__ float power_of_two(float exponent) {
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-  return power;
-}
-
-// A sink's logit, as the scaled scores are.
-__device__ __forceinline__ float base2_logit(float sink) { return sink * std::numbers::log2e_v<float>; }
-
 // Hides the columns after `last[half]`.
 template <int kCount>
 __device__ __forceinline__ void mask_scores(float (&scores)[kCount], const int (&last)[2]) {

@@ -1,7 +1,7 @@
 #include "backend/cuda/attention/window.h"
 
 #include "backend/cuda/attention/fp8_cache.cuh"
-#include "backend/cuda/ptx/dependency.cuh"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda::attention {
 namespace {

@@ -4,7 +4,7 @@
 // Each thread adds up the checksum of the chunks that pass through it, so nothing is read twice.
 
 #include "backend/cuda/exchange/turn.cuh"
-#include "backend/cuda/ptx/system.cuh"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 

@@ -1,7 +1,7 @@
 // Publishing boxes and waiting for them. Each is one block, with a thread for each box.
 
 #include "backend/cuda/exchange/turn.cuh"
-#include "backend/cuda/ptx/system.cuh"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 namespace {

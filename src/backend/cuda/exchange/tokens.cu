@@ -5,7 +5,7 @@
 
 #include "backend/cuda/exchange/records.cuh"
 #include "backend/cuda/exchange/visits.cuh"
-#include "backend/cuda/ptx/convert.cuh"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "backend/cuda/exchange/launches.h"
-#include "backend/cuda/ptx/dependency.cuh"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 

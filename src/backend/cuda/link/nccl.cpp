@@ -9,9 +9,9 @@ namespace baleen::cuda {
 Nccl::Nccl(const char* file) {
   const auto refuse = [](const std::string& reason) {
     fail(
-        "high-throughput exchange between nodes needs NCCL 2.27 or later: {}; install it where the loader "
+        "high-throughput exchange between nodes needs {} 2.27 or later: {}; install it where the loader "
         "looks (LD_LIBRARY_PATH), or use --deepep-mode low_latency, which needs none",
-        reason);
+        kAmd ? "RCCL" : "NCCL", reason);
   };
   void* library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) refuse(dlerror());

@@ -1,13 +1,13 @@
 #pragma once
 
 // The few parts of NCCL that a link uses. They are declared here and loaded at run time, so that neither the
-// build nor a single node needs the library.
-
-#include <cuda_runtime_api.h>
+// build nor a single node needs the library. AMD's RCCL has the same functions.
 
 #include <array>
 #include <climits>
 #include <cstddef>
+
+#include "backend/cuda/target/api.h"
 
 namespace baleen::cuda {
 
@@ -36,7 +36,7 @@ struct Nccl {
   };
 
   // Throws Error with the remedy. The library stays loaded.
-  explicit Nccl(const char* file = "libnccl.so.2");
+  explicit Nccl(const char* file = kVendor.collectives);
 
   int version = 0;
   Result (*make_id)(Id*) = nullptr;

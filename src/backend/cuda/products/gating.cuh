@@ -4,21 +4,15 @@
 
 #include <limits>
 
+#include "backend/cuda/target/device.cuh"
 #include "core/gating.h"
 
 namespace baleen::cuda {
 
-__device__ __forceinline__ float reciprocal(float value) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
-  return value;
-}
-
 // Of `value` times `slope`.
 __device__ __forceinline__ float sigmoid(float value, float slope = 1.0F) {
   constexpr float kLog2E = 1.442695041F;
-  float exponential;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(exponential) : "f"(value * (slope * -kLog2E)));
-  return reciprocal(1.0F + exponential);
+  return reciprocal(1.0F + power_of_two(value * (slope * -kLog2E)));
 }
 
 // Every kind but SiTU. Plain SiLU has infinite limits.
@@ -39,12 +33,6 @@ class Swiglu {
  private:
   static constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-  // Unlike fminf, it keeps a NaN.
-  static __device__ __forceinline__ float at_most(float value, float limit) {
-    asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
-    return value;
-  }
-
   float gate_limit_;
   float up_limit_;
   float slope_;
@@ -60,8 +48,7 @@ struct Situ {
   }
 
   static __device__ __forceinline__ float squash(float value, float limit) {
-    asm("tanh.approx.f32 %0, %1;" : "=f"(value) : "f"(value * reciprocal(limit)));
-    return value * limit;
+    return quick_tanh(value * reciprocal(limit)) * limit;
   }
 };
 

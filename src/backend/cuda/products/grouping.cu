@@ -7,10 +7,9 @@
 #include <bit>
 
 #include "backend/cuda/products/grouping.h"
-#include "backend/cuda/ptx/barrier.cuh"
-#include "backend/cuda/ptx/dependency.cuh"
 #include "backend/cuda/rows/copy_row.cuh"
 #include "backend/cuda/rows/rows.h"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 namespace {

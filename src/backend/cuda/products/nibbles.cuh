@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "backend/cuda/ptx/convert.cuh"
+#include "backend/cuda/target/device.cuh"
 #include "core/matrix.h"
 
 namespace baleen::cuda {
@@ -28,11 +28,7 @@ struct Nibbles<DType::kInt4> {
   static __device__ __forceinline__ uint32_t widen_scales(uint32_t scales) { return scales; }
 
   static __device__ __forceinline__ uint32_t widen(uint32_t word, int pair) {
-    uint32_t biased;
-    asm("lop3.b32 %0, %1, 0x000F000F, 0x43004300, 0xEA;"
-        : "=r"(biased)
-        : "r"(word >> 4 * pair));              // a & b | c
-    return subtract_bf16(biased, 0x43084308);  // 136
+    return subtract_bf16(keep_and_set<0x000F000F, 0x43004300>(word >> 4 * pair), 0x43084308);  // 136
   }
 };
 

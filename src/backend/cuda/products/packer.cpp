@@ -12,6 +12,7 @@
 #include "backend/cuda/products/place_rows.h"
 #include "backend/cuda/runtime/device.h"
 #include "backend/cuda/sizes/products.h"
+#include "backend/cuda/target/fp8.h"
 #include "core/error.h"
 #include "core/units.h"
 
@@ -83,7 +84,8 @@ class Worker {
 
   void copy_scales(const WeightSource& source, const RowPlacement& placement) {
     const TiledWeights& weights = placement.weights;
-    const std::vector<float> scales = read_all_scales(source);
+    std::vector<float> scales = read_all_scales(source);
+    if (source.shape.dtype == DType::kFp8) std::ranges::transform(scales, scales.begin(), stored_fp8_scale);
     const float* to = weights.scales + (placement.weight * weights.halves() + placement.half) * scales.size();
     check(cudaMemcpyAsync(const_cast<float*>(to), scales.data(), scales.size() * sizeof(float),
                           cudaMemcpyHostToDevice, queue_.handle()),

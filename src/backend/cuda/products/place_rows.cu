@@ -1,7 +1,7 @@
 #include "backend/cuda/products/nibbles.cuh"
 #include "backend/cuda/products/place_rows.h"
-#include "backend/cuda/ptx/copy.cuh"
-#include "backend/cuda/ptx/dependency.cuh"
+#include "backend/cuda/target/device.cuh"
+#include "backend/cuda/target/lanes.h"
 
 namespace baleen::cuda {
 namespace {
@@ -20,7 +20,8 @@ __device__ void place_nibbles(std::byte* band, int row, uint4 stored, float scal
     uint32_t word = 0;
 #pragma unroll
     for (int pair = 0; pair < 4; ++pair) {
-      const uint32_t codes = runs[pair] >> 8 * lane;
+      const int column = Lanes::byte_of(lane, pair) / 2;
+      const uint32_t codes = runs[column / 8] >> 4 * (column % 8);
       word |= Format::place(codes & 0xF, pair) | Format::place(codes >> 4 & 0xF, pair) << 16;
     }
     reinterpret_cast<uint32_t*>(band)[2 * (4 * quad + lane) + half] = word;
@@ -55,7 +56,10 @@ __global__ void place_chunks(RowPlacement placement, const uint4* from, const fl
     reinterpret_cast<uint4*>(band(chunk / 2))[row / 8 % 2 * 16 + chunk % 2 * 8 + row % 8] = from[index];
   } else {
     auto* tile = const_cast<std::byte*>(weights.tile(placement.weight * weights.panels + panel, chunk / 8));
-    *reinterpret_cast<uint4*>(tile + swizzled(row, chunk % 8)) = from[index];
+    uint4 bits = from[index];
+    if (dtype == DType::kFp8)
+      bits = {stored_fp8(bits.x), stored_fp8(bits.y), stored_fp8(bits.z), stored_fp8(bits.w)};
+    *reinterpret_cast<uint4*>(tile + swizzled(row, chunk % 8)) = bits;
   }
 }
 

@@ -7,17 +7,9 @@
 #include <cstdint>
 
 #include "backend/cuda/ptx/barrier.cuh"
+#include "backend/cuda/target/bits.cuh"
 
 namespace baleen::cuda {
-
-// How long L2 should keep what a copy reads, encoded as createpolicy would.
-enum class Reuse : uint64_t { kNormal = 0x1000000000000000, kOnce = 0x12F0000000000000 };
-
-// Byte offset of 16-byte chunk `chunk` (0 to 7) of row `row`, in a tile of 128-byte rows that starts on a
-// 1,024-byte boundary and has the 128-byte swizzle.
-__host__ __device__ constexpr uint32_t swizzled(uint32_t row, uint32_t chunk) {
-  return row * 128 + (chunk ^ (row % 8)) * 16;
-}
 
 // Addresses and sizes of bulk copies are multiples of 16. A load counts its bytes on `barrier`.
 __device__ __forceinline__ void load_bulk(void* to, const void* from, uint32_t bytes, Barrier& barrier,

@@ -6,14 +6,22 @@
 #include <cstdint>
 
 #include "backend/cuda/ptx/copy.cuh"
+#include "backend/cuda/ptx/generation.cuh"
 
 namespace baleen::cuda {
 
-__device__ __forceinline__ uint4 load_fresh(const uint4* from, Reuse reuse = Reuse::kNormal) {
+__device__ __forceinline__ uint4 load_fresh(const uint4* from,
+                                            [[maybe_unused]] Reuse reuse = Reuse::kNormal) {
   uint4 bits;
+#ifdef BALEEN_AMPERE
+  asm volatile("ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+               : "l"(from));
+#else
   asm volatile("ld.relaxed.sys.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
                : "l"(from), "l"(static_cast<uint64_t>(reuse)));
+#endif
   return bits;
 }
 __device__ __forceinline__ uint64_t load_fresh(const uint64_t* from) {

@@ -1,6 +1,6 @@
-#include "backend/cuda/ptx/dependency.cuh"
 #include "backend/cuda/rows/octet.cuh"
 #include "backend/cuda/rows/rows.h"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 namespace {

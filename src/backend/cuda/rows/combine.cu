@@ -1,9 +1,9 @@
 // Sums a row's expert outputs in the tree of CombineArgs. A thread takes eight channels, and has the loads of
 // all its picks in flight together.
 
-#include "backend/cuda/ptx/dependency.cuh"
 #include "backend/cuda/rows/octet.cuh"
 #include "backend/cuda/rows/rows.h"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 namespace {

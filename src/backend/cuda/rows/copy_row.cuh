@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/cuda/ptx/convert.cuh"
 #include "backend/cuda/runtime/queue.h"
+#include "backend/cuda/target/device.cuh"
 #include "core/matrix.h"
 
 namespace baleen::cuda {

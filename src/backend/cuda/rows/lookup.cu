@@ -1,16 +1,20 @@
 // Copies of rows chosen by index: embedding and gathering.
 
 #include "backend/cuda/products/weights.h"
-#include "backend/cuda/ptx/convert.cuh"
-#include "backend/cuda/ptx/copy.cuh"
-#include "backend/cuda/ptx/dependency.cuh"
 #include "backend/cuda/rows/copy_row.cuh"
 #include "backend/cuda/rows/rows.h"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 namespace {
 
 constexpr int kThreads = 256;
+
+__device__ float2 load_channels(DType dtype, const std::byte* from) {
+  if (dtype == DType::kF32) return *reinterpret_cast<const float2*>(from);
+  const uint32_t pair = *reinterpret_cast<const uint32_t*>(from);
+  return dtype == DType::kF16 ? unpack_f16(pair) : unpack_bf16(pair);
+}
 
 // A pair of channels a thread.
 __global__ void embed_rows(TiledWeights table, int element_bytes, EmbedArgs args) {
@@ -23,9 +27,9 @@ __global__ void embed_rows(TiledWeights table, int element_bytes, EmbedArgs args
   float2 pair = {};
   if (const unsigned entry = static_cast<unsigned>(token) - args.first_token; entry < table.shape.rows) {
     const int byte = column * element_bytes;
-    pair =
-        load_pair(table.shape.dtype, table.tile(entry / kPanelRows, byte / kTileRowBytes) +
-                                         swizzled(entry % kPanelRows, byte % kTileRowBytes / 16) + byte % 16);
+    pair = load_channels(table.shape.dtype, table.tile(entry / kPanelRows, byte / kTileRowBytes) +
+                                                swizzled(entry % kPanelRows, byte % kTileRowBytes / 16) +
+                                                byte % 16);
   }
   *reinterpret_cast<float2*>(row_of<float>(args.out, row) + column) = {pair.x * args.scale,
                                                                        pair.y * args.scale};

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "backend/cuda/ptx/dependency.cuh"
 #include "backend/cuda/rows/octet.cuh"
 #include "backend/cuda/rows/rows.h"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 namespace {

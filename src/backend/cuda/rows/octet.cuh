@@ -2,8 +2,8 @@
 
 // What the row kernels share. An octet is eight consecutive channels of a row, which one thread takes.
 
-#include "backend/cuda/ptx/convert.cuh"
 #include "backend/cuda/runtime/queue.h"
+#include "backend/cuda/target/device.cuh"
 #include "core/matrix.h"
 
 namespace baleen::cuda {

@@ -7,9 +7,9 @@
 #include <bit>
 #include <limits>
 
-#include "backend/cuda/ptx/dependency.cuh"
 #include "backend/cuda/rows/octet.cuh"
 #include "backend/cuda/rows/rows.h"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda {
 namespace {

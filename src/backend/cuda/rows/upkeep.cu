@@ -1,8 +1,7 @@
 #include <algorithm>
 
-#include "backend/cuda/ptx/dependency.cuh"
-#include "backend/cuda/ptx/system.cuh"
 #include "backend/cuda/rows/upkeep.h"
+#include "backend/cuda/target/device.cuh"
 #include "ops/wire.h"
 
 namespace baleen::cuda {

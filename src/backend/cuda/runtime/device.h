@@ -1,27 +1,34 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "backend/cuda/target/api.h"
+
 namespace baleen::cuda {
 
 // What this machine says of one visible GPU.
 struct DeviceReport {
-  int driver_version = 0;            // as CUDA numbers it; zero without a driver
+  int driver_version = 0;            // as CUDA numbers it; zero without NVIDIA's driver
   cudaError_t status = cudaSuccess;  // of asking for the rest
   std::string name;
   int major = 0;
   int minor = 0;
   std::vector<int> out_of_reach;  // the other GPUs asked about whose memory it cannot use
+  size_t total_bytes = 0;
+
+  bool is_hopper() const { return !kAmd && major == 9 && minor == 0; }
+  bool has_fp8() const { return 10 * major + minor >= 90; }
 };
 
 DeviceReport probe_device(int gpu = 0);
 // The first `count` visible GPUs, or all if there are fewer.
 std::vector<DeviceReport> probe_devices(int count);
+
+// As the vendor's compiler names it.
+std::string architecture_of(const DeviceReport& report);
 
 std::optional<std::string> why_refused(const DeviceReport& report);
 // Why `ranks` cannot run on these GPUs, of which the first is not refused alone.

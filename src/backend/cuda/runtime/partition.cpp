@@ -56,7 +56,7 @@ std::shared_ptr<Queue> Partition::make_queue() const {
   CUstream stream = nullptr;
   check(BALEEN_DRIVER_FUNCTION(cuGreenCtxStreamCreate)(&stream, context_.get(), CU_STREAM_NON_BLOCKING, 0),
         "creating a stream");
-  return std::make_shared<Queue>(OwnedStream(stream), sm_count_);
+  return std::make_shared<Queue>(gpu_, OwnedStream(stream), sm_count_);
 }
 
 }  // namespace baleen::cuda

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cuda.h>
-
 #include <memory>
 #include <vector>
 
 #include "backend/cuda/runtime/queue.h"
+
+struct CUgreenCtx_st;
 
 namespace baleen::cuda {
 
@@ -13,8 +13,9 @@ namespace baleen::cuda {
 // rank then never holds what that rank needs in order to go on.
 class Partition {
  public:
-  // An H20 has multiprocessors for no more, as a part must hold the largest cluster.
-  static constexpr int kMostParts = 8;
+  // An H20 has multiprocessors for no more, as a part must hold the largest cluster. AMD's
+  // GPUs are not divided.
+  static constexpr int kMostParts = kAmd ? 1 : 8;
 
   // Equal parts, as large as the driver will make them. One part is the whole GPU.
   static std::vector<Partition> divide(int gpu, int parts);

@@ -4,17 +4,17 @@
 #include <cstdint>
 #include <optional>
 #include <type_traits>
-#include <unordered_set>
+#include <unordered_map>
 #include <utility>
 
 #include "backend/cuda/runtime/status.h"
 
 namespace baleen::cuda {
 
-inline constexpr int kWarp = 32;
+inline constexpr int kWarp = 32;  // on AMD, half of a wavefront
 inline constexpr uint32_t kAllLanes = 0xFFFFFFFF;
 inline constexpr int kWarpgroup = 128;
-inline constexpr size_t kMaxSharedBytes = 227 * 1024;  // of one block
+inline constexpr size_t kMaxSharedBytes = 227 * 1024;  // of one block on Hopper
 
 struct LaunchShape {
   dim3 grid;
@@ -27,15 +27,15 @@ using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
 
 // A CUDA stream, and the one way to put a kernel on it, under capture too.
 //
-// Every launch is a programmatic dependent launch: a kernel may start while those before it still run. So
-// every kernel must call wait_for_earlier_kernels() (ptx/dependency.cuh) before it reads anything but
-// weights, before it writes anything, and before it ends.
+// From Hopper on, every launch is a programmatic dependent launch: a kernel may start while those before it
+// still run. So every kernel must call wait_for_earlier_kernels() (ptx/dependency.cuh) before it reads
+// anything but weights, before it writes anything, and before it ends.
 //
 // The calling thread must have named the queue's GPU (use_gpu, in device.h).
 class Queue {
  public:
   explicit Queue(int gpu);  // on all its multiprocessors
-  Queue(OwnedStream stream, int sm_count) : stream_(std::move(stream)), sm_count_(sm_count) {}
+  Queue(int gpu, OwnedStream stream, int sm_count);
   ~Queue() { cudaStreamSynchronize(handle()); }
 
   // From now on work goes on another library's stream. That library may have just written what a kernel
@@ -47,6 +47,7 @@ class Queue {
 
   cudaStream_t handle() const { return borrowed_.value_or(stream_.get()); }
   int sm_count() const { return sm_count_; }
+  size_t shared_bytes() const { return shared_bytes_; }  // the most for one block
   uint64_t launches() const { return launches_; }
 
   void wait() const { check(cudaStreamSynchronize(handle()), "running work on the GPU"); }
@@ -56,19 +57,19 @@ class Queue {
   void launch(const char* name, void (*kernel)(Params...), const LaunchShape& shape,
               const std::type_identity_t<Params>&... params) {
     const void* pointers[] = {&params..., nullptr};
-    launch_untyped(name, reinterpret_cast<const void*>(kernel), shape, pointers);
+    launch_untyped(name, handle_of(kernel), shape, pointers);
   }
 
  private:
   void launch_untyped(const char* name, const void* kernel, const LaunchShape& shape, const void** params);
-  void prepare(const char* name, const void* kernel);
 
   OwnedStream stream_;
   std::optional<cudaStream_t> borrowed_;
   bool may_start_early_ = true;
   int sm_count_ = 0;
+  size_t shared_bytes_ = 0;
   uint64_t launches_ = 0;
-  std::unordered_set<const void*> prepared_;
+  std::unordered_map<const void*, bool> overlaps_;  // the loaded kernels, and whether each may start early
 };
 
 }  // namespace baleen::cuda

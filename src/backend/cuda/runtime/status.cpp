@@ -7,7 +7,8 @@ namespace baleen::cuda {
 void check(cudaError_t status, std::string_view doing) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // so that a fault which the device survives is not reported a second time
-  fail("CUDA failed while {}: {} ({})", doing, cudaGetErrorString(status), cudaGetErrorName(status));
+  fail("{} failed while {}: {} ({})", kVendor.runtime, doing, cudaGetErrorString(status),
+       cudaGetErrorName(status));
 }
 
 OwnedEvent make_event(unsigned flags) {

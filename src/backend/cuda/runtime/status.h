@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <memory>
 #include <string_view>
 #include <type_traits>
+
+#include "backend/cuda/target/api.h"
 
 namespace baleen::cuda {
 

@@ -21,6 +21,7 @@ struct Tempered {
 };
 
 // The lowest standing that min-p and top-k leave.
+template <class Team, class Slice>
 __device__ __forceinline__ Standing lowest_kept(Team& team, const Slice& slice, const SampleRow& row,
                                                 const Tempered& tempered, int vocabulary) {
   Standing lowest = 0;
@@ -30,12 +31,13 @@ __device__ __forceinline__ Standing lowest_kept(Team& team, const Slice& slice, 
     slice.for_each([&](float value, TokenId) {
       if (tempered.log_mass(value) >= least_log_mass) least = fminf(least, value);
     });
-    lowest = ~team.reduce<Largest>(~standing_of(least, kTokenMask));
+    lowest = ~team.template reduce<Largest>(~standing_of(least, kTokenMask));
   }
   if (row.top_k > 0 && row.top_k < vocabulary) lowest = max(lowest, cut_for_best(team, slice, row.top_k));
   return lowest;
 }
 
+template <class Team, class Slice>
 __device__ __forceinline__ uint64_t mass_from(Team& team, const Slice& slice, const Tempered& tempered,
                                               Standing lowest) {
   const Floor floor(lowest);
@@ -43,13 +45,14 @@ __device__ __forceinline__ uint64_t mass_from(Team& team, const Slice& slice, co
   slice.for_each([&](float value, TokenId token) {
     mass += to_mass(floor.reached_by(value, token) ? tempered.log_mass(value) : -INFINITY);
   });
-  return team.reduce<Sum>(mass);
+  return team.template reduce<Sum>(mass);
 }
 
 // The token that wins the Gumbel race among those from `lowest` up.
 //
 // The exact noise is slow to work out, but -log(u) bounds it closely from above. So a thread scores only its
 // most promising token, unless the bound of a second one reaches the best score in the warp.
+template <class Team, class Slice>
 __device__ __forceinline__ TokenId race(Team& team, const Slice& slice, uint64_t key,
                                         const Tempered& tempered, Standing lowest) {
   constexpr float kRoundingMargin = 1e-3F;
@@ -79,7 +82,7 @@ __device__ __forceinline__ TokenId race(Team& team, const Slice& slice, uint64_t
 
   Leader leader;
   if (promising.value + kRoundingMargin >= kLeastNoise) {
-    leader.consider(score(slice.values[promising.token - slice.first], promising.token), promising.token);
+    leader.consider(score(slice.own_value(promising.token), promising.token), promising.token);
   }
   const float to_beat =
       fmaxf(from_ordered(__reduce_max_sync(kAllLanes, to_ordered(leader.value))), kLeastNoise);
@@ -91,12 +94,13 @@ __device__ __forceinline__ TokenId race(Team& team, const Slice& slice, uint64_t
       }
     });
   }
-  return token_of(team.reduce<Largest>(leader.standing()));
+  return token_of(team.template reduce<Largest>(leader.standing()));
 }
 
 // Top-p needs no sorting. The winner among more tokens is the winner among those that stay, if it stays,
 // which it does with a chance of `top_p`. If not, the race is run again among the tokens that are better than
 // it.
+template <class Team, class Slice>
 __device__ __forceinline__ TokenId draw(Team& team, const Slice& slice, const SampleRow& row, float largest,
                                         int vocabulary) {
   const Tempered tempered = {largest, fminf(1 / row.temperature, FLT_MAX)};

@@ -1,6 +1,9 @@
 #pragma once
 
-// A block's part of a row of logits, and the order among tokens.
+// The order among tokens, and searches by it. A *slice* is a block's part of a row of logits. It has
+//   for_each(visit)        visit(value, token) for this thread's tokens, in rising order
+//   own_value(token)       of one of those
+//   value_anywhere(token)  of any token of the row; the team must meet once more before it ends
 
 #include <cmath>
 #include <cstdint>
@@ -56,25 +59,6 @@ struct Leader {
   __device__ __forceinline__ Standing standing() const { return standing_of(value, token); }
 };
 
-// In shared memory.
-struct Slice {
-  float* values;
-  TokenId first;
-  int count;
-  int length;  // of every slice but the last ones
-
-  // Reads another block's memory, so the team must meet once more before it ends.
-  __device__ __forceinline__ float value_anywhere(TokenId token) const {
-    return in_block(values[token % length], token / length);
-  }
-
-  template <class Visit>
-  __device__ __forceinline__ void for_each(Visit visit) const {
-#pragma unroll 4
-    for (int i = threadIdx.x; i < count; i += kThreads) visit(values[i], first + i);
-  }
-};
-
 // Probabilities in fixed point. The best token has 2^40, so a whole vocabulary loses under 2^-22 of its mass
 // to rounding.
 inline constexpr float kUnitMass = 0x1p40F;
@@ -83,6 +67,7 @@ __device__ __forceinline__ uint64_t to_mass(float log_probability) {
 }
 
 // A standing that exactly `tokens` tokens reach, found a digit at a time.
+template <class Team, class Slice>
 __device__ __forceinline__ Standing cut_for_best(Team& team, const Slice& slice, uint32_t tokens) {
   Standing cut = 0;
   for (int shift = kStandingBits - Team::kDigitBits; shift >= 0; shift -= Team::kDigitBits) {
@@ -95,7 +80,7 @@ __device__ __forceinline__ Standing cut_for_best(Team& team, const Slice& slice,
       if (standing >= cut && standing < end)
         team.count(static_cast<uint32_t>(standing >> shift) % Team::kBins);
     });
-    const Team::Crossing crossing = team.cross(tokens);
+    const auto crossing = team.cross(tokens);
     cut |= Standing{crossing.bin} << shift;
     tokens = crossing.wanted;
     if (crossing.wanted == crossing.held) break;

@@ -1,25 +1,15 @@
 #pragma once
 
-// The cluster of blocks that samples one row. All that it adds up is integers, so no order matters.
+// The blocks that sample one row. All that it adds up is integers, so no order matters.
 
 #include <cstdint>
 
-#include "backend/cuda/ptx/barrier.cuh"
 #include "backend/cuda/runtime/queue.h"
+#include "backend/cuda/target/device.cuh"
 
 namespace baleen::cuda::sampling {
 
-inline constexpr int kTeamBlocks = 8;
 inline constexpr int kThreads = 512;
-inline constexpr uint32_t kAllLanes = 0xFFFFFFFF;
-
-// The same variable in another block of the team.
-template <class T>
-__device__ __forceinline__ T& in_block(T& mine, uint32_t block) {
-  T* theirs = nullptr;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(&mine), "r"(block));
-  return *theirs;
-}
 
 struct Largest {
   static __device__ __forceinline__ uint64_t of_warp(uint64_t value) {
@@ -38,8 +28,10 @@ struct Sum {
   }
 };
 
-// Every thread of the team makes the same calls.
-class Team {
+// Every thread of the team makes the same calls. `Blocks` has their number, this block's rank() among them,
+// their barrier sync(), and at(mine, block), which is the same variable in another of them.
+template <class Blocks>
+class Team : public Blocks {
  public:
   static constexpr int kDigitBits = 8;
   static constexpr int kBins = 1 << kDigitBits;
@@ -49,7 +41,7 @@ class Team {
   // What blocks exchange comes in two copies, used in turn, so that each exchange needs only one barrier.
   struct Shared {
     uint64_t of_warps[kThreads / kWarp];
-    uint64_t of_blocks[2][kTeamBlocks];
+    uint64_t of_blocks[2][Blocks::kCount];
     uint32_t bins[kBins * kBinCopies];
     uint32_t block_bins[2][kBins];
     alignas(16) uint32_t team_bins[kBins];
@@ -65,7 +57,7 @@ class Team {
   __device__ __forceinline__ explicit Team(Shared& shared) : shared_(shared) {
     for (int i = threadIdx.x; i < kBins * kBinCopies; i += kThreads) shared.bins[i] = 0;
     // A block may write to another only once that has started.
-    cluster_sync();
+    Blocks::sync();
   }
 
   template <class Operation>
@@ -77,10 +69,10 @@ class Team {
     __syncthreads();
     if (threadIdx.x < kWarp) {
       value = Operation::of_warp(lane < kThreads / kWarp ? shared_.of_warps[lane] : 0);
-      if (lane < kTeamBlocks) in_block(of_blocks[cluster_rank()], lane) = value;
+      if (lane < Blocks::kCount) Blocks::at(of_blocks[Blocks::rank()], lane) = value;
     }
-    cluster_sync();
-    return Operation::of_warp(lane < kTeamBlocks ? of_blocks[lane] : 0);
+    Blocks::sync();
+    return Operation::of_warp(lane < Blocks::kCount ? of_blocks[lane] : 0);
   }
 
   __device__ __forceinline__ void count(uint32_t bin) {
@@ -118,11 +110,11 @@ class Team {
       }
       block_bins[bin] = sum;
     }
-    cluster_sync();
+    Blocks::sync();
     if (bin < kBins) {
       uint32_t sum = 0;
 #pragma unroll
-      for (int block = 0; block < kTeamBlocks; ++block) sum += in_block(block_bins[bin], block);
+      for (int block = 0; block < Blocks::kCount; ++block) sum += Blocks::at(block_bins[bin], block);
       shared_.team_bins[bin] = sum;
     }
     __syncthreads();

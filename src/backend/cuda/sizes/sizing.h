@@ -22,6 +22,7 @@ class Sizes : public Interface {
                 .kernels = "sm_90a",
                 .graphs = true,
                 .fast_fp8 = true} {}
+  explicit Sizes(DeviceTraits traits) : traits_(std::move(traits)) {}
 
   const DeviceTraits& traits() const final { return traits_; }
 

@@ -1,1 +1,0 @@
-target_sources(baleen_cuda PRIVATE sampling/sampling.cu)
