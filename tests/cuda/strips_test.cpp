@@ -96,7 +96,7 @@ TEST_P(Strips, SlicedExpertsAtTrueSizeAgreeWithTheReference) {
 TEST_P(Strips, TwoMultiprocessorsGiveTheBitsOfAll) {
   cudaStream_t handle = nullptr;
   ASSERT_EQ(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), cudaSuccess);
-  cuda::Queue two(cuda::OwnedStream(handle), 2);
+  cuda::Queue two(0, cuda::OwnedStream(handle), 2);
   for (const DType dtype : kFormats) {
     const MlpShape shape{dtype, 2, 1056, 160};
     const auto weights = backend().pack_mlps(random_mlps(shape, 1));
