@@ -62,6 +62,15 @@ fetch_xgrammar() (
 # nvidia-smi's status is ignored, because one faulty card among good ones makes it fail.
 has_gpu() { grep -q '^GPU ' <<<"$(nvidia-smi --list-gpus 2>/dev/null)"; }
 
+# The kernel's driver lists gfx942 by this number.
+has_amd_gpu() { grep -qs '^gfx_target_version 90402$' /sys/class/kfd/kfd/topology/nodes/*/properties; }
+
+# The compute capabilities to build for: Hopper's, and those of the GPUs here.
+cuda_targets() {
+  { echo 90; nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |
+    sed -nE 's/^(90)$/\1/p; s/^(8|10|12)\.[0-9]+$/\10/p' | sort -nu | paste -sd';'
+}
+
 # Sets CUDACXX to the host's CUDA compiler, if it has one of release 13 or later.
 find_nvcc() {
   local nvcc
@@ -83,6 +92,14 @@ use_cuda() {
   fi
   cuda_options=(-DBALEEN_CUDA="$cuda")
   [[ $cuda != ON ]] || cuda_options+=(-DCMAKE_CUDA_COMPILER="$CUDACXX")
+  local targets=${BALEEN_CUDA_TARGETS:-$(cuda_targets)}
+  [[ $cuda != ON || $targets == 90 ]] || cuda_options+=(-DBALEEN_CUDA_TARGETS="$targets")
+}
+
+# Installs HIP's runtime, its device libraries and a linker, and sets `hip_options`. The compiler is the pinned clang.
+use_hip() {
+  install_environment "$BALEEN_ROOT/environment-hip.yml" "$BALEEN_ENV-hip"
+  hip_options=(-DHIP_ROOT="$BALEEN_ENV-hip")
 }
 
 # build PRESET TARGET [CMAKE OPTIONS]: configures only when the settings have changed, and one caller at a time.

@@ -14,7 +14,7 @@ baleen_library(cli
     launch/variables.cpp launch/words.cpp
     chat/conversation.cpp chat/local_responder.cpp chat/remote_responder.cpp chat/terminal.cpp
   PUBLIC baleen_bench baleen_engine baleen_eval baleen_placement baleen_router baleen_server baleen_text
-  PRIVATE baleen_checkpoint baleen_comm baleen_cpu baleen_cuda_sizes baleen_model $<TARGET_NAME_IF_EXISTS:baleen_cuda>
+  PRIVATE baleen_audit baleen_checkpoint baleen_comm baleen_cpu baleen_cuda_sizes baleen_model $<TARGET_NAME_IF_EXISTS:baleen_cuda>
           nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 baleen_embed(baleen_cli ${PROJECT_SOURCE_DIR}/recipes/models.yaml kBuiltInRecipes)
 

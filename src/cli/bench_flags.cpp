@@ -28,7 +28,12 @@ Flag json_flag() {
   return {"--json", "", "Print JSON in place of the table", [](auto& a, auto& s) { s.json = a.on(); }};
 }
 
-FlagGroup verify_flags() { return {"Report", {json_flag()}}; }
+FlagGroup verify_flags() {
+  return {"Report",
+          {{"--kernels", "", "Compare each of the device's operations with the CPU's, in place of a layout",
+            [](auto& a, auto& s) { s.verify_kernels = a.on(); }},
+           json_flag()}};
+}
 
 FlagGroup model_bench_flags() {
   return {"Model benchmark",
@@ -74,6 +79,7 @@ FlagGroup exchange_bench_flags() {
           {"--repeats", "N", "Report the median of this many runs (default 5)",
            [](auto& a, auto& s) { s.exchange.repeats = a.integer(1); }},
           device_flag(),
+          kernel_set_flag(),
           threads_flag(),
           {"--ranks-per-gpu", "N", "Put this many ranks on each GPU (default: all on one)",
            [](auto& a, auto& s) { s.model.ranks_per_gpu = a.integer(1, Layout::kMaxRanks); }},
@@ -100,6 +106,7 @@ FlagGroup experts_bench_flags() {
           {"--repeats", "N", "Report the median of this many runs (default 5)",
            [](auto& a, auto& s) { s.experts.repeats = a.integer(1); }},
           device_flag(),
+          kernel_set_flag(),
           threads_flag(),
           json_flag(),
       }};
@@ -148,6 +155,7 @@ FlagGroup transfer_bench_flags() {
               {"--repeats", "N", "Report the median of this many runs (default 9)",
                [](auto& a, auto& s) { s.transfer.repeats = a.integer(1, 1000); }},
               device_flag(),
+              kernel_set_flag(),
               json_flag(),
           }};
 }

@@ -72,6 +72,7 @@ FlagGroup peer_flags();
 
 // Those that more than one group has.
 Flag device_flag();
+Flag kernel_set_flag();
 Flag threads_flag();
 Flag json_flag();
 

@@ -89,13 +89,13 @@ class Launcher {
     if (device == DeviceChoice::kCpu) return {};
     if (makes_pods() || options_.gpu_bytes) return {true};
     if (options_.slurm) {
-      const bool has_gpus = device == DeviceChoice::kCuda || slurm_has_gpus(variables.inherited());
+      const bool has_gpus = device != DeviceChoice::kAuto || slurm_has_gpus(variables.inherited());
       if (!has_gpus) log_.info("Using the CPU: Slurm lists no GPU");
       return {has_gpus};
     }
     gpu_bytes_ = usable_gpus(device, log_);
     // The recipe or -e may name fewer than this process sees.
-    if (const auto visible = variables.find({"CUDA_VISIBLE_DEVICES"}))
+    if (const auto visible = variables.find({visible_gpus_variable(gpu_device_name(device))}))
       gpu_bytes_.resize(std::min<size_t>(gpu_bytes_.size(), 1 + std::ranges::count(visible->text(), ',')));
     return {!gpu_bytes_.empty(), static_cast<int>(gpu_bytes_.size())};
   }

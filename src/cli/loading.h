@@ -39,6 +39,8 @@ struct ModelOptions {
   int drafts = 0;
   std::optional<uint64_t> seed;  // of dummy weights, and of requests that give none
   DeviceChoice device = DeviceChoice::kAuto;
+  KernelChoice kernels = KernelChoice::kAuto;
+  bool check_kernels = false;        // even on a device that the project has been tested on
   int threads = 0;                   // for all of this node's ranks on the CPU; 0 for every usable core
   std::optional<int> ranks_per_gpu;  // default 1
   size_t memory_limit = SIZE_MAX;

@@ -96,6 +96,10 @@ FlagGroup engine_flags() {
       "Engine",
       {
           device_flag(),
+          kernel_set_flag(),
+          {"--check-kernels", "",
+           "Compare the kernels with the CPU's at start-up, even on a device where baleen has been tested",
+           [](auto& a, auto& s) { s.model.check_kernels = a.on(); }},
           threads_flag(),
           {"--activation-dtype", "TYPE",
            "auto (default), fp8 for a model with FP8 weights, or bf16, which widens int8 weights",
@@ -162,8 +166,18 @@ FlagGroup engine_flags() {
 }  // namespace
 
 Flag device_flag() {
-  return {"--device", "DEVICE", "auto (default: the GPU if there is one), cpu or cuda", [](auto& a, auto& s) {
-            s.model.device = static_cast<DeviceChoice>(a.choice({"auto", "cpu", "cuda"}));
+  return {"--device", "DEVICE", "auto (default: the GPU if there is one), cpu, cuda or hip",
+          [](auto& a, auto& s) {
+            s.model.device = static_cast<DeviceChoice>(a.choice({"auto", "cpu", "cuda", "hip"}));
+          }};
+}
+
+Flag kernel_set_flag() {
+  return {"--kernel-set", "SET",
+          "A GPU's kernels: auto (default: tuned on Hopper, and portable elsewhere), tuned or portable. Also "
+          "BALEEN_KERNEL_SET",
+          [](auto& a, auto& s) {
+            s.model.kernels = static_cast<KernelChoice>(a.choice({"auto", "tuned", "portable"}));
           }};
 }
 

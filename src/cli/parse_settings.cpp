@@ -186,7 +186,9 @@ void check_model(const std::vector<Given>& from_words, bool named_in_file) {
 
 std::vector<Given> read_variables(const Command& command, std::span<const std::string> environment) {
   std::vector<Given> found;
-  for (const auto& [name, spelling] : command.variables) {
+  std::vector<Command::StandIn> stand_ins = command.variables;
+  stand_ins.push_back({"BALEEN_KERNEL_SET", "--kernel-set"});
+  for (const auto& [name, spelling] : stand_ins) {
     const std::string prefix = fmt::format("{}=", name);
     const auto entry =
         std::ranges::find_if(environment, [&](const std::string& each) { return each.starts_with(prefix); });

@@ -72,6 +72,7 @@ struct Settings {
   RouteBenchOptions route;
   launch::Options launch;
   bool json = false;
+  bool verify_kernels = false;
   bool exit_with_stdin = false;
   bool deterministic = false;
   LogOptions log;

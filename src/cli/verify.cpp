@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "audit/audit.h"
 #include "cli/commands.h"
 #include "cli/meeting.h"
 #include "comm/bytes.h"
@@ -111,6 +112,13 @@ void verify(ModelOptions options, const Log& log, const BackendOpener& open,
 }
 
 void run_verify(Settings settings, const Log& log) {
+  if (settings.verify_kernels) {
+    if (!settings.model.model.empty())
+      misuse("--kernels compares operations on seeded inputs, and takes no model");
+    const Audit audit = audit_device(settings.model, log);
+    print_report(audit, settings);
+    return require_passed(audit);
+  }
   verify(settings.model, log, open_backends,
          [&](const Verdict& verdict) { print_report(verdict, settings); });
 }

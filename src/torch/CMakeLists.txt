@@ -6,7 +6,7 @@ find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 
 add_library(baleen_torch MODULE operators.cpp)
-target_link_libraries(baleen_torch PRIVATE baleen_cpu $<TARGET_NAME_IF_EXISTS:baleen_cuda>)
+target_link_libraries(baleen_torch PRIVATE baleen_audit baleen_cpu $<TARGET_NAME_IF_EXISTS:baleen_cuda>)
 # The process may have loaded an older libstdc++ than the compiler's.
 target_link_options(baleen_torch PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 set_target_properties(baleen_torch PROPERTIES

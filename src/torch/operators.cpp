@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "audit/audit.h"
 #include "backend/cpu/cpu.h"
 #include "core/error.h"
 #include "ops/arena.h"
@@ -37,7 +38,10 @@ struct Device {
 std::unique_ptr<Backend> open_backend(const Site& site) {
   if (site.gpu < 0) return make_cpu_backend(static_cast<int>(site.threads));
 #ifdef BALEEN_HAS_CUDA
-  return make_cuda_backend(static_cast<int>(site.gpu));
+  std::unique_ptr<Backend> gpu = make_cuda_backend(static_cast<int>(site.gpu));
+  if (!has_been_tested(gpu->traits()))
+    require_passed(run_audit(*gpu, *make_cpu_backend(static_cast<int>(site.threads)), Audit::Length::kShort));
+  return gpu;
 #else
   fail("this package was built without CUDA; install it again with BALEEN_CUDA=ON");
 #endif

@@ -27,12 +27,22 @@ class Refusal : public testing::Test {
 };
 
 TEST_F(Refusal, NamesAGpuOfAnotherGeneration) {
-  EXPECT_THAT(
-      cuda::why_refused({13000, cudaSuccess, "NVIDIA A100-SXM4-80GB", 8, 0}),
-      Optional(AllOf(HasSubstr("NVIDIA A100-SXM4-80GB"), HasSubstr("8.0"), HasSubstr("--device cpu"))));
-  EXPECT_THAT(cuda::why_refused({13000, cudaSuccess, "NVIDIA B200", 10, 0}),
-              Optional(HasSubstr("NVIDIA B200")));
+  EXPECT_THAT(cuda::why_refused({13000, cudaSuccess, "Tesla T4", 7, 5}),
+              Optional(AllOf(HasSubstr("Tesla T4"), HasSubstr("7.5"), HasSubstr("sm_90"),
+                             HasSubstr("--device cpu"), testing::Not(HasSubstr("./run")))));
   EXPECT_EQ(cuda::why_refused({13000, cudaSuccess, "NVIDIA H200", 9, 0}), std::nullopt);
+}
+
+TEST_F(Refusal, TakesTheGenerationsThatWereBuiltAndSaysHowToBuildTheOthers) {
+  const std::vector<int> built = {BALEEN_CUDA_TARGETS};
+  for (const auto [major, minor] : {std::array{8, 0}, {8, 9}, {10, 0}, {10, 3}, {12, 0}}) {
+    const std::optional<std::string> reason = cuda::why_refused({13000, cudaSuccess, "a GPU", major, minor});
+    if (std::ranges::count(built, 10 * major) > 0) {
+      EXPECT_EQ(reason, std::nullopt);
+    } else {
+      EXPECT_THAT(reason, Optional(HasSubstr("./run")));
+    }
+  }
 }
 
 TEST_F(Refusal, SaysWhatIsMissing) {
@@ -47,7 +57,9 @@ TEST_F(Refusal, TheBackEndStartsOrGivesThisMachinesReason) {
   if (const std::optional<std::string> reason = why_no_cuda_device()) {
     EXPECT_THAT([] { make_cuda_backend(); }, ThrowsMessage<Error>(*reason));
   } else {
-    EXPECT_EQ(make_cuda_backend()->traits().kernels, "sm_90a");
+    const std::string portable = "portable-" + cuda::architecture_of(cuda::probe_device());
+    EXPECT_EQ(make_cuda_backend()->traits().kernels, cuda::probe_device().is_hopper() ? "sm_90a" : portable);
+    EXPECT_EQ(make_cuda_backend(0, KernelChoice::kPortable)->traits().kernels, portable);
   }
 }
 

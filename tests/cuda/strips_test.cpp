@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cuda/products/mlp.h"
+#include "backend/cuda/kernel_set.h"
 #include "backend/cuda/sizes/products.h"
 #include "core/error.h"
 #include "support/backends.h"
@@ -115,7 +115,8 @@ TEST_P(Strips, TwoMultiprocessorsGiveTheBitsOfAll) {
       ASSERT_TRUE(std::ranges::none_of(expected.values, [](float value) { return std::isnan(value); }));
       args.out = bench.output(rows, shape.hidden, DType::kBf16);
       bench.finish();
-      cuda::experts(two, args, false);
+      (backend().traits().kernels == "sm_90a" ? cuda::hopper_kernels() : cuda::portable_kernels())
+          .experts(two, args, false);
       two.wait();
       EXPECT_TRUE(same_bits(bench.read(args.out), expected)) << rows << " rows of " << name_of(dtype);
     }

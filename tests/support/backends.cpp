@@ -52,6 +52,12 @@ std::optional<std::string> why_unavailable(const std::string& name) {
 #endif
 }
 
+KernelChoice gpu_kernels() {
+  const char* name = std::getenv("BALEEN_KERNEL_SET");
+  return name != nullptr && std::string_view(name) == "portable" ? KernelChoice::kPortable
+                                                                 : KernelChoice::kAuto;
+}
+
 std::unique_ptr<Backend> make_backend(const std::string& name, [[maybe_unused]] int threads) {
   if (name == "reference") return make_reference_backend();
 #ifdef BALEEN_HAS_CPU
@@ -59,7 +65,7 @@ std::unique_ptr<Backend> make_backend(const std::string& name, [[maybe_unused]] 
   if (name.starts_with("cpu_")) return make_cpu_backend(threads, name.substr(4));
 #endif
 #ifdef BALEEN_HAS_CUDA
-  if (name == "cuda") return make_cuda_backend();
+  if (name == "cuda") return make_cuda_backend(0, gpu_kernels());
 #endif
   fail("this build has no back end named '{}'", name);
 }

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/cuda/kernel_choice.h"
 #include "ops/backend.h"
 
 namespace baleen::test {
@@ -20,6 +21,9 @@ std::vector<std::string> tuned_kernels();
 
 // Why a back end that was built cannot run on this machine.
 std::optional<std::string> why_unavailable(const std::string& name);
+
+// What BALEEN_KERNEL_SET asks of a GPU, as it does of the program.
+KernelChoice gpu_kernels();
 
 // Only the CPU back end has threads.
 std::unique_ptr<Backend> make_backend(const std::string& name, int threads = 2);

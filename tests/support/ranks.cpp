@@ -15,7 +15,7 @@ namespace baleen::test {
 std::vector<std::unique_ptr<Backend>> open_ranks(const std::string& name, int ranks, int first_rank) {
   if (name == "turns") return take_turns(make_backend("cpu", 1), {first_rank, ranks});
 #ifdef BALEEN_HAS_CUDA
-  if (name == "cuda") return make_cuda_backends(first_rank, ranks, ranks);
+  if (name == "cuda") return make_cuda_backends(first_rank, ranks, ranks, gpu_kernels());
 #endif
   std::vector<std::unique_ptr<Backend>> backends(ranks);
   for (std::unique_ptr<Backend>& backend : backends) backend = make_backend(name, 1);

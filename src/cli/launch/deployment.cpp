@@ -93,10 +93,11 @@ class Resolver {
     for (int side = 0; side < 2; ++side) {
       flags[side] = check_pieces(made_.recipe.flags_of(names[side].name, mode()));
       if (const Given device = among(flags[side], "--device"); device && device_ == DeviceChoice::kAuto)
-        device_ = static_cast<DeviceChoice>(device->choice({"auto", "cpu", "cuda"}));
+        device_ = static_cast<DeviceChoice>(device->choice({"auto", "cpu", "cuda", "hip"}));
     }
     hardware_ = find_hardware(device_, variables());
     made_.on_gpus = hardware_.has_gpus;
+    if (made_.on_gpus) made_.device = gpu_device_name(device_);
     made_.gpu_bytes = options_.gpu_bytes;
     if (const Given bytes = variables().find({"GPU_MEMORY"}); bytes && !made_.gpu_bytes)
       made_.gpu_bytes = bytes->size(1);
@@ -251,8 +252,7 @@ class Resolver {
     check_pieces(std::span(role.flags).subspan(checked));
     role.flags.push_back(layout_flags(names, flags, extent.nodes));
     role.flags.push_back(
-        {{"--disaggregation-mode=" + names.name, hardware_.has_gpus ? "--device=cuda" : "--device=cpu"},
-         kOwn});
+        {{"--disaggregation-mode=" + names.name, fmt::format("--device={}", made_.device)}, kOwn});
 
     try {
       const EngineOptions engine = parse_settings(command_named("serve"), role.words()).model.engine;

@@ -28,13 +28,19 @@ struct Deployment {
   Variables variables;
   std::string model_path;
   bool on_gpus = false;
+  std::string_view device = "cpu";  // as --device takes it
   std::optional<size_t> gpu_bytes;  // of a cluster's, if they are known here
   std::array<Role, 2> roles;
   Words benchmark;                                        // a command of baleen's with its flags, or nothing
   std::vector<std::pair<std::string, Argument>> choices;  // for a dry run: each one's value, under its origin
 
   int nodes() const;
+  bool on_amd() const { return device == "hip"; }
 };
+
+inline const char* visible_gpus_variable(std::string_view device) {
+  return device == "hip" ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES";
+}
 
 // What the choice of a device comes to.
 struct Hardware {

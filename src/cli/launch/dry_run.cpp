@@ -63,7 +63,7 @@ Json json_of(const Launch& launch, const Job& job, std::span<const Forecast> pla
   Json json = {{"version", 1},
                {"model", deployment.recipe.name},
                {"model_path", deployment.model_path},
-               {"device", deployment.on_gpus ? "cuda" : "cpu"},
+               {"device", deployment.device},
                {"url", job.router.url},
                {"env", Json::object()},
                {"inherited", Json::object()}};

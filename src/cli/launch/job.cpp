@@ -18,7 +18,7 @@ class Sharing {
  public:
   Sharing(const Deployment& deployment, const Ground& ground) : deployment_(deployment), ground_(ground) {
     for (const Role& role : deployment.roles) ranks_ += role.servers * role.layout.ranks();
-    if (const auto visible = deployment.variables.find({"CUDA_VISIBLE_DEVICES"})) {
+    if (const auto visible = deployment.variables.find({visible_gpus_variable(deployment.device)})) {
       for (const auto name : std::views::split(visible->text(), ','))
         gpu_names_.emplace_back(name.begin(), name.end());
     }
@@ -40,7 +40,7 @@ class Sharing {
   void give_gpus(int index, Process& process) {
     const auto gpus = static_cast<int>(ground_.gpu_bytes.size());
     const int ranks = process.role->layout.node_size();
-    std::string& visible = process.variables["CUDA_VISIBLE_DEVICES"];
+    std::string& visible = process.variables[visible_gpus_variable(deployment_.device)];
     if (ranks_ <= gpus) {
       visible = fmt::to_string(
           fmt::join(std::span(gpu_names_).subspan(std::exchange(next_gpu_, next_gpu_ + ranks), ranks), ","));
@@ -137,8 +137,11 @@ Words container_words(const Process& process, const Deployment& deployment, cons
   Words words = {
       options.engine,       "run", "--rm", "--interactive", "--init", "--network=host", "--ipc=host",
       "--ulimit=memlock=-1"};
-  if (process.role != nullptr && deployment.on_gpus)
+  if (process.role != nullptr && deployment.on_amd()) {
+    words.insert(words.end(), {"--device=/dev/kfd", "--device=/dev/dri"});
+  } else if (process.role != nullptr && deployment.on_gpus) {
     words.emplace_back(options.engine == "podman" ? "--device=nvidia.com/gpu=all" : "--gpus=all");
+  }
   const http::Certificate& certificate = settings.server.certificate;
   for (const std::string& path : process.role != nullptr
                                      ? std::set{deployment.model_path}

@@ -136,7 +136,8 @@ class Writer {
     const auto drain = std::chrono::ceil<std::chrono::seconds>(launch_.settings.server.drain_time).count();
     Json spec = {{"terminationGracePeriodSeconds", drain + kPartingSeconds}, {"enableServiceLinks", false}};
     if (process.role != nullptr && deployment_.on_gpus)
-      container["resources"]["limits"]["nvidia.com/gpu"] = process.role->layout.node_size();
+      container["resources"]["limits"][deployment_.on_amd() ? "amd.com/gpu" : "nvidia.com/gpu"] =
+          process.role->layout.node_size();
     if (const std::string& path = deployment_.model_path;
         process.role != nullptr && (path.starts_with('/') || !options.volume.empty())) {
       const std::string claim = options.volume.substr(0, options.volume.find(':'));

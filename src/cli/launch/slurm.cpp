@@ -103,7 +103,7 @@ void submit(const Launch& launch) {
   for (const char* name : {"job.out", "launch.log"}) write_private_file(folder / name, "");
   Words words = launch.options().words;
   append(words, {"--recipes=" + (folder / "recipes.yaml").string(), "--log-dir=" + folder.string(),
-                 launch.deployment.on_gpus ? "--device=cuda" : "--device=cpu"});
+                 fmt::format("--device={}", launch.deployment.device)});
 
   stop_signals();
   const ScratchFile answer;

@@ -18,6 +18,7 @@ struct DeviceReport {
   int minor = 0;
   std::vector<int> out_of_reach;  // the other GPUs asked about whose memory it cannot use
   size_t total_bytes = 0;
+  int clock_khz = 0;  // on AMD
 
   bool is_hopper() const { return !kAmd && major == 9 && minor == 0; }
   bool has_fp8() const { return 10 * major + minor >= 90; }

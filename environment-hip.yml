@@ -1,0 +1,54 @@
+name: baleen-hip
+channels:
+  - conda-forge
+dependencies:
+  - _openmp_mutex=4.5=20_gnu
+  - bzip2=1.0.8=hda65f42_10
+  - c-ares=1.34.8=hebe6cf0_2
+  - ca-certificates=2026.10.18=hbd8a1cb_0
+  - elfutils=0.194=h849f50c_0
+  - gmp=6.3.0=hfd2156b_3
+  - gnutls=3.8.13=h18acefa_0
+  - hip-runtime-amd=6.3.3=hecca717_2
+  - icu=78.3=py310h44b86e0_2
+  - keyutils=1.6.3=h7cc23a3_1
+  - krb5=1.22.2=hbc21106_2
+  - libarchive=3.8.9=gpl_h3152399_101
+  - libcurl=8.23.0=ha042cf0_0
+  - libdrm=2.4.129=h7cc23a3_0
+  - libedit=3.1.20260512=pl5321h373387f_0
+  - libev=4.33=h280c20c_3
+  - libffi=3.7.0=h81df57d_1
+  - libgcc=16.2.0=ha9f2e26_7
+  - libgcc-ng=16.2.0=h69a702a_7
+  - libgomp=16.2.0=he0feb66_7
+  - libiconv=1.18=h0cb94f2_3
+  - libidn2=2.3.8=hfac485b_1
+  - libllvm19=19.1.7=hf7376ad_2
+  - libllvm22=22.1.8=h474f4eb_3
+  - liblzma=5.8.3=hb03c661_1
+  - libmicrohttpd=1.0.10=hc2fc477_0
+  - libnghttp2=1.68.1=h74cf4be_1
+  - libnuma=2.0.18=hb03c661_4
+  - libpciaccess=0.19=hb03c661_1
+  - libpsl=0.23.1=hd9e3e90_1
+  - libsqlite=3.54.1=h13e7031_0
+  - libssh2=1.11.1=h6154650_1
+  - libstdcxx=16.2.0=h934c35e_7
+  - libtasn1=4.21.0=hb03c661_1
+  - libunistring=0.9.10=h7f98852_0
+  - libxml2=2.15.4=h7df9aa5_1
+  - libxml2-16=2.15.4=hf3af7cc_1
+  - libzlib=1.3.2=h25fd6f3_3
+  - lld=22.1.6=hef48ded_0
+  - lz4-c=1.10.0=hee9eb32_2
+  - lzo=2.10=hebe6cf0_1003
+  - ncurses=6.6=hdb14827_1
+  - nettle=3.10.1=h5ef0d04_1
+  - openssl=3.6.5=h781a0a9_0
+  - p11-kit=0.26.5=h8d769aa_2
+  - rocm-comgr=6.3.3=h4e8538b_0
+  - rocm-device-libs=6.4.3=hc43e286_0
+  - rocr-runtime=6.3.3=h8077cac_2
+  - zstd=1.5.7=hb78ec9c_7
+

@@ -1,0 +1,5 @@
+baleen_test(portable SOURCES audit_test.cpp fp8_test.cpp lanes_test.cpp LINKS baleen_audit baleen_test_support)
+if(BALEEN_CUDA)
+  target_sources(portable_test PRIVATE tiles_test.cpp)
+  target_link_libraries(portable_test PRIVATE baleen_cuda CUDA::cudart_static)
+endif()
