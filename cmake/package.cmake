@@ -12,7 +12,6 @@ if(EXISTS ${environment}/conda-meta)
   # In the build too, where CMake would otherwise leave empty entries, which mean the working directory.
   set_target_properties(baleen PROPERTIES INSTALL_RPATH "${library_path};${environment}/lib" BUILD_WITH_INSTALL_RPATH ON)
   if(BALEEN_HIP)
-    set_property(TARGET baleen APPEND PROPERTY INSTALL_RPATH ${HIP_ROOT}/lib)
     install(CODE "message(FATAL_ERROR \"The HIP build cannot be installed; run it from its build folder\")")
   endif()
   install(CODE "

@@ -11,7 +11,7 @@
 #include <vector>
 
 namespace baleen::cuda {
-// What target/pipeline.cuh declares.
+// What target/shared.cuh declares.
 alignas(1024) thread_local std::byte portable_shared[emulated::kSharedBytes];
 }  // namespace baleen::cuda
 
@@ -184,6 +184,7 @@ void run_kernel(const Body& body, dim3 grid, dim3 size, size_t shared_bytes) {
     std::fill_n(shared, shared_bytes, kPoison);
     block.run({i % grid.x, i / grid.x % grid.y, i / grid.x / grid.y});
   }
+  running = nullptr;
   if (std::any_of(shared + shared_bytes, shared + kSharedBytes, [](std::byte b) { return b != kPoison; }))
     die("a kernel wrote past its shared memory");
 }

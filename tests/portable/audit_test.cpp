@@ -130,7 +130,7 @@ TEST(Audit, ACallThatThrowsEndsIt) {
       fail("the GPU is lost");
     }
   };
-  const Audit audit = audit_of(Broken({}));
+  const Audit audit = audit_of(Broken(Names()));
   EXPECT_EQ(audit.findings.back().operation, "mlp");
   EXPECT_THAT([&] { require_passed(audit); },
               ThrowsMessage<Error>(AllOf(HasSubstr("operation mlp"), HasSubstr("the GPU is lost"))));

@@ -102,10 +102,10 @@ __device__ __forceinline__ float from_fnuz(uint32_t codes) {
   return __builtin_amdgcn_cvt_f32_fp8(codes, kByte);
 }
 
-// d += a * b, by the whole wavefront.
 template <class T>
 using Four = T __attribute__((ext_vector_type(4)));
 
+// d += a * b, by the whole wavefront.
 #define BALEEN_MFMA(name, instruction, Sum, Operand)                                                   \
   __device__ __forceinline__ void name(Sum(&d)[4], uint64_t a, uint64_t b) {                           \
     const Four<Sum> sums = instruction(__builtin_bit_cast(Operand, a), __builtin_bit_cast(Operand, b), \

@@ -41,7 +41,7 @@ using int2 = Vector2<int>;
 using uint2 = Vector2<unsigned>;
 using float2 = Vector2<float>;
 using int4 = Vector4<int>;
-using uint4 = Vector4<unsigned>;
+using uint4 = amd::Four<unsigned>;  // clang would leave an array of structs that are only copied in memory
 using float4 = Vector4<float>;
 
 using std::isfinite;

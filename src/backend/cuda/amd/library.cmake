@@ -25,8 +25,10 @@ foreach(kernel IN LISTS portable_kernels)
   list(APPEND objects ${object})
 endforeach()
 
+# By flags, so that this folder is searched last: it has its own copies of other libraries.
+cmake_path(GET HIP_RUNTIME PARENT_PATH runtime_folder)
 baleen_library(cuda
   SOURCES ${objects} ${portable_host_sources} amd/runtime.cpp
   PUBLIC baleen_cuda_sizes baleen_ops
-  PRIVATE baleen_turns ${HIP_RUNTIME} ${CMAKE_DL_LIBS})
+  PRIVATE baleen_turns -Wl,${HIP_RUNTIME} -Wl,-rpath,${runtime_folder} ${CMAKE_DL_LIBS})
 target_compile_definitions(baleen_cuda PUBLIC BALEEN_HAS_CUDA PRIVATE BALEEN_HIP)

@@ -6,6 +6,7 @@
 #include "backend/cuda/exchange/picks.cuh"
 #include "backend/cuda/exchange/visits.cuh"
 #include "backend/cuda/rows/octet.cuh"
+#include "backend/cuda/target/shared.cuh"
 
 namespace baleen::cuda {
 namespace {
@@ -116,7 +117,7 @@ __global__ void __launch_bounds__(kRowThreads) reply_rows(const __grid_constant_
 // `blockIdx.y` is the home's node. Shared memory has a term, and what its seal says, for each place of a row.
 __global__ void __launch_bounds__(kRowThreads)
     relay_rows(const __grid_constant__ RelayArgs args, int token_bytes) {
-  extern __shared__ Term terms[];
+  auto* terms = reinterpret_cast<Term*>(dynamic_shared());
   __shared__ RowPicks picks;
   __shared__ uint4 head[kHeadChunks];
   __shared__ int count;
@@ -210,7 +211,7 @@ __global__ void __launch_bounds__(kClaimThreads) claim_replies(const __grid_cons
 // Shared memory has a term for each place of a row, and one for the shared expert.
 template <class Sum>
 __global__ void __launch_bounds__(kRowThreads) settle_rows(const __grid_constant__ SettleArgs args) {
-  extern __shared__ Term terms[];
+  auto* terms = reinterpret_cast<Term*>(dynamic_shared());
   __shared__ RowPicks picks;
   __shared__ int count;
   let_next_kernel_start();

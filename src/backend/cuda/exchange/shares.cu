@@ -5,6 +5,7 @@
 
 #include "backend/cuda/exchange/records.cuh"
 #include "backend/cuda/rows/octet.cuh"
+#include "backend/cuda/target/shared.cuh"
 
 namespace baleen::cuda {
 namespace {
@@ -96,7 +97,7 @@ __device__ void check_seal(const Now& now, const Seal& seal, int writer, int row
 template <class Sum>
 __global__ void __launch_bounds__(kRowThreads)
     sum_shares(const __grid_constant__ MergeArgs args, int record_bytes) {
-  extern __shared__ Term terms[];
+  auto* terms = reinterpret_cast<Term*>(dynamic_shared());
   let_next_kernel_start();
   const Now now(args.turn);
   if (!boxes_are_full(now, args) || blockIdx.x >= args.out.rows) return;

@@ -81,12 +81,12 @@ class PagedKeys {
       if constexpr (kFp8) {
         tile.at(own_key(), own_chunk(i)) = attention::widen(held_[i].x, held_[i].y, scales_[run_of(i)]);
       } else {
-        tile.at(own_key(), own_chunk(i)) = held_[i];
+        reinterpret_cast<uint4&>(tile.at(own_key(), own_chunk(i))) = held_[i];
       }
     }
   }
 
-  using Held = std::conditional_t<kFp8, uint2, Chunk>;
+  using Held = std::conditional_t<kFp8, uint2, uint4>;
 
   const attention::Cache& cache_;
   const KeyList& keys_;

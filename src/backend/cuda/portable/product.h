@@ -22,7 +22,7 @@ enum class Tile : uint8_t {
 constexpr int rows_of(Tile tile) { return tile == Tile::kWide ? 128 : tile == Tile::kSquare ? 64 : 16; }
 constexpr int bands_of(Tile tile, DType weights) {
   if (tile != Tile::kWide) return tile == Tile::kThin ? 1 : kPanelBands;
-  return weights == DType::kBf16 || in_strips(weights) ? 16 : 8;
+  return weights == DType::kBf16 || has_nibbles(weights) || (weights == DType::kInt8 && !kAmd) ? 16 : 8;
 }
 // Down one weight, with the zeros that fill up a last panel of tiles.
 constexpr int bands_of(const TiledWeights& weights) {

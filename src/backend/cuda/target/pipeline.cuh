@@ -6,15 +6,10 @@
 
 #include <cstddef>
 
-#include "backend/cuda/target/device.cuh"
+#include "backend/cuda/target/shared.cuh"
 #include "backend/cuda/target/stages.h"
 
 namespace baleen::cuda {
-
-__device__ __forceinline__ std::byte* dynamic_shared() {
-  extern __shared__ __align__(1024) std::byte portable_shared[];
-  return portable_shared;
-}
 
 // The whole block calls use(step, stage) for each step in turn, and must meet before it runs another
 // pipeline. It waits for the earlier kernels on the way.

@@ -55,6 +55,11 @@ float from_fnuz(uint32_t codes) {
   return test::mfma::from_fnuz(codes >> 8 * kByte);
 }
 
+template <class T>
+struct alignas(16) Four {
+  T x, y, z, w;
+};
+
 void mfma_16x16x16_bf16(float (&d)[4], uint64_t a, uint64_t b);
 void mfma_16x16x32_fp8(float (&d)[4], uint64_t a, uint64_t b);
 void mfma_16x16x32_int8(int (&d)[4], uint64_t a, uint64_t b);
