@@ -35,7 +35,7 @@ struct Entry {
 };
 
 template <class Entry, bool kFp8>
-__global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant__ DecodeArgs args) {
+__global__ void __launch_bounds__(kThreads, 2) decode_kernel(const __grid_constant__ DecodeArgs args) {
   auto& shared = shared_as<typename Entry::Shared>();
   let_next_kernel_start();
   const attention::Partials& partials = args.partials;

@@ -58,7 +58,7 @@ struct Token {
 };
 
 template <class Token>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     prefill_kernel(const __grid_constant__ PrefillArgs args, const __grid_constant__ Source source,
                    const __grid_constant__ Pass pass, const Stages stages) {
   using Tile = typename Token::Tile;
@@ -115,10 +115,10 @@ __global__ void __launch_bounds__(kThreads)
       copy(i, Tile::offset(key, chunk), from, position < end_key);
     }
   };
-  const auto attend = [&](int step, const std::byte* stage) {
+  const auto attend = [&](int step, const std::byte* stage, auto refill) {
     const auto& tile = *reinterpret_cast<const Tile*>(stage);
     const int diagonal = segment.first_position + first - piece.first_key - step * kKeys;
-    if (first >= segment.rows || diagonal <= -kFragmentRows) return;
+    if (first >= segment.rows || diagonal <= -kFragmentRows) return refill();
     Sums<> scores[kKeys / kFragmentRows] = {};
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
@@ -126,12 +126,13 @@ __global__ void __launch_bounds__(kThreads)
       for (int f = 0; f < kKeys / kFragmentRows; ++f)
         multiply_add_bf16(scores[f], queries[run], tile.right(f, Token::key_run(run)));
     }
+    refill();
     if (diagonal < kKeys - 1) hide_after(scores, [&](int own) { return diagonal + left_row(own); });
     mixture.add(scores, args.scale, [&](int fragment, int run) {
       return tile.transposed(kValueFragments + fragment, run, Depth::kAsSummed);
     });
   };
-  run_pipeline<kCopies>(
+  run_pipeline<kCopies, kMostStages>(
       stages, ceil_div(end_key - piece.first_key, kKeys), [](int /*step*/, auto /*copy*/) {}, copy_keys,
       attend);
 
@@ -155,7 +156,7 @@ __global__ void __launch_bounds__(kThreads)
 
 template <class Token>
 void prefill(Queue& queue, const PrefillArgs& args, const Source& source, const Pass& pass) {
-  const Stages stages = Stages::within(queue.shared_bytes(), sizeof(typename Token::Tile), kMostStages - 1);
+  const Stages stages = Stages::within(queue.shared_bytes(), sizeof(typename Token::Tile), kMostStages);
   queue.launch(
       "portable prefill", prefill_kernel<Token>,
       {.grid = dim3(args.heads, pass.blocks), .block = kThreads, .shared_bytes = stages.total_bytes()}, args,

@@ -23,10 +23,17 @@ struct Block {
   static constexpr bool kWide = kTile == Tile::kWide;
   static constexpr int kRows = rows_of(kTile);
   static constexpr int kBands = bands_of(kTile, kWeights);
-  static constexpr int kThreads = (kWide ? 8 : 4) * Lanes::kCount;
+  // A thin block is one chain of instructions, so it has a further wave that does nothing else.
+  static constexpr int kCopyThreads = (kWide ? 8 : 4) * Lanes::kCount;
+  static constexpr int kFirstWave = kTile == Tile::kThin ? 4 : 0;
+  static constexpr int kThreads = kCopyThreads + (kFirstWave > 0 ? Lanes::kCount : 0);
+  static constexpr int kMostStages = kTile == Tile::kThin ? 8 : 4;
+  static constexpr int kResident = kWide ? 1 : kTile == Tile::kSquare ? 2 : 3;
 
-  // Waves take the fragments of rows in turn, so that they share a short tile evenly. In a thin block all but
-  // one only copy.
+  static __device__ __forceinline__ bool copies() { return kFirstWave == 0 || wave_index() < kFirstWave; }
+  static __device__ __forceinline__ bool multiplies() { return wave_index() >= kFirstWave; }
+
+  // Waves take the fragments of rows in turn, so that they share a short tile evenly.
   static constexpr int kBandWaves = std::min(kBands, 4);
   static constexpr int kRowWaves = kWide ? 2 : 1;
   static constexpr int kWaveBands = kBands / kBandWaves;
@@ -52,7 +59,7 @@ struct Block {
 // A thread's copies of the weights, which all come from one band.
 template <class Block>
 class BandCopies {
-  static constexpr int kBandThreads = Block::kThreads / Block::kBands;
+  static constexpr int kBandThreads = Block::kCopyThreads / Block::kBands;
   static constexpr int kPieceChunks = Block::Format::kPieceBytes / 16;
   static constexpr int kChunks = Block::kPieces * kPieceChunks;
 
@@ -77,6 +84,7 @@ class BandCopies {
 
   template <class Copy>
   __device__ __forceinline__ void operator()(int stage, Copy copy) const {
+    if (!Block::copies()) return;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const unsigned chunk = i * kBandThreads + threadIdx.x % kBandThreads;
@@ -98,7 +106,7 @@ class BandCopies {
 // the tile's end reaches only sums that are dropped.
 template <class Block>
 class RowCopies {
-  static constexpr int kRowsAtOnce = Block::kThreads / 8;
+  static constexpr int kRowsAtOnce = Block::kCopyThreads / 8;
   static constexpr int kOwn = ceil_div(Block::kRows, kRowsAtOnce);
 
  public:
@@ -118,6 +126,7 @@ class RowCopies {
 
   template <class Copy>
   __device__ __forceinline__ void operator()(int stage, Copy copy) const {
+    if (!Block::copies()) return;
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
       if (row(i) >= rows_) continue;
@@ -165,39 +174,46 @@ class Wave {
   }
 
   // Code for each number of fragments, as a branch between them would keep their loads from overlapping.
-  template <int kUsed = kFragments>
-  __device__ __forceinline__ void add(int index, const std::byte* stage) {
+  template <int kUsed = kFragments, class Refill>
+  __device__ __forceinline__ void add(int index, const std::byte* stage, Refill refill) {
     constexpr int kFewer = Block::kWeights == DType::kBf16 ? kUsed - 1 : kUsed / 2;
     if constexpr (kFewer > 0) {
-      if (first_row(kFewer) >= tile_.rows) return add<kFewer>(index, stage);
+      if (first_row(kFewer) >= tile_.rows) return add<kFewer>(index, stage, refill);
     }
-    if (!multiplies()) return;
+    // Half of a wide block's waves refill at once and the others later, so some are always multiplying.
+    const bool late = Block::kWide && !Format::kBlockScales && wave_index() >= Block::kBandWaves;
+    if (!late) refill();
+    if (!Block::multiplies()) return;
+    if constexpr (Format::kBlockScales) {
 #pragma unroll
-    for (int step = 0; step < Block::kSteps; ++step) {
-      if constexpr (Format::kBlockScales) {
+      for (int step = 0; step < Block::kSteps; ++step)
         add_scaled<kUsed>(stage, step, index * Block::kSteps + step);
-      } else {
+    } else {
+      constexpr int kAtOnce = kBands * kFragments * Format::kTerms == 1 ? 4 : 1;
 #pragma unroll
-        for (int run = 0; run < Format::kStepRuns; ++run)
-          add_run<kUsed>(stage, step * Format::kStepRuns + run);
-      }
+      for (int run = 0; run < Block::kSteps * Format::kStepRuns; run += kAtOnce)
+        add_runs<kUsed, kAtOnce>(stage, run);
     }
+    if (late) refill();
   }
 
-  template <class Gate>
+  template <bool kPairs, class Gate>
   __device__ __forceinline__ void store(Gate gate) const {
-    if (!multiplies()) return;
+    if (!Block::multiplies()) return;
+    int destinations[kFragments][kOwnRows];  // first, so that their loads overlap
+    for_each_row([&](int fragment, int own, int row) {
+      destinations[fragment][own] = output_row(product_, tile_, row);
+    });
     for_each_row([&](int fragment, int own, int row) {
       if (row >= tile_.rows) return;
-      const ResultRow<Format> result(product_, tile_, row);
+      const ResultRow<Format> result(product_, tile_, row, destinations[fragment][own]);
 #pragma unroll
       for (int band = 0; band < kBands; ++band)
-        result.store(band_of_weight(band), sums_[fragment][band].at[own], gate);
+        result.template store<kPairs>(band_of_weight(band), sums_[fragment][band].at[own], gate);
     });
   }
 
  private:
-  static __device__ __forceinline__ bool multiplies() { return Block::kBandWaves > 1 || wave_index() == 0; }
   static __device__ __forceinline__ int band_of_block(int band) {
     return wave_index() % Block::kBandWaves * kBands + band;
   }
@@ -229,17 +245,21 @@ class Wave {
     });
   }
 
-  template <int kUsed>
-  __device__ __forceinline__ void add_run(const std::byte* stage, int run) {
-    typename Format::Weights weights[kBands];
+  // Loads come first, as a lone chain of instructions has nothing else to hide them behind.
+  template <int kUsed, int kRuns>
+  __device__ __forceinline__ void add_runs(const std::byte* stage, int first) {
+    typename Format::Weights weights[kRuns][kBands];
 #pragma unroll
-    for (int band = 0; band < kBands; ++band) weights[band] = load_band(stage, band, run);
+    for (int i = 0; i < kRuns * kBands; ++i)
+      weights[i / kBands][i % kBands] = load_band(stage, i % kBands, first + i / kBands);
 #pragma unroll
     for (int fragment = 0; fragment < kUsed; ++fragment) {
-      const Fragment rows = load_rows(stage, fragment, run);
+      Fragment rows[kRuns];
 #pragma unroll
-      for (int band = 0; band < kBands; ++band)
-        Format::multiply_add(sums_[fragment][band], rows, weights[band]);
+      for (int run = 0; run < kRuns; ++run) rows[run] = load_rows(stage, fragment, first + run);
+#pragma unroll
+      for (int i = 0; i < kRuns * kBands; ++i)
+        Format::multiply_add(sums_[fragment][i % kBands], rows[i / kBands], weights[i / kBands][i % kBands]);
     }
   }
 
@@ -306,7 +326,7 @@ __device__ __forceinline__ RowTile tile_at(const Product& product, int index) {
 }
 
 template <class Block>
-__global__ void __launch_bounds__(Block::kThreads)
+__global__ void __launch_bounds__(Block::kThreads, Block::kResident)
     product_kernel(const __grid_constant__ Product product, const Stages stages) {
   if ((product.tiles != nullptr || product.picks != nullptr) && !product.tiles_settled)
     wait_for_earlier_kernels();
@@ -318,15 +338,18 @@ __global__ void __launch_bounds__(Block::kThreads)
     if (tile.rows == 0) continue;
     if (index != blockIdx.y) __syncthreads();
     Wave<Block> wave(product, tile);
-    run_pipeline<BandCopies<Block>::kCount + RowCopies<Block>::kCount>(
+    run_pipeline<BandCopies<Block>::kCount + RowCopies<Block>::kCount, Block::kMostStages>(
         stages, ceil_div(product.weights.shape.cols, Block::kColumns),
         BandCopies<Block>(product.weights, tile.weight), RowCopies<Block>(product, tile),
-        [&](int step, const std::byte* stage) { wave.add(step, stage); });
+        [&](int step, const std::byte* stage, auto refill) { wave.add(step, stage, refill); });
     if (product.weights.gated) {
-      with_gate(product.gating, [&](auto gate) { wave.store(gate); });
+      with_gate(product.gating, [&](auto gate) { wave.template store<true>(gate); });
+    } else if (product.out.dtype == DType::kBf16 && product.out.cols % 2 == 0) {
+      wave.template store<true>(Ungated{});
     } else {
-      wave.store(Ungated{});
+      wave.template store<false>(Ungated{});
     }
+    if (Block::kWide) break;  // which has no registers for what a loop would keep
   }
   if (blockIdx.x == 0 && blockIdx.y == 0) wait_for_earlier_kernels();
 }
@@ -334,10 +357,11 @@ __global__ void __launch_bounds__(Block::kThreads)
 template <class Block>
 void launch(Queue& queue, const Product& product, size_t shared_bytes) {
   constexpr int kMostGridRows = 65535;
+  const int steps = ceil_div(product.weights.shape.cols, Block::kColumns);
   const Stages stages = Stages::within(shared_bytes, Block::stage_bytes(product.tile_rows),
-                                       ceil_div(product.weights.shape.cols, Block::kColumns));
-  const dim3 grid(ceil_div(bands_of(product.weights), Block::kBands),
-                  std::min(product.likely_tiles, kMostGridRows));
+                                       std::min(steps + 1, +Block::kMostStages));
+  const int tiles = Block::kWide ? product.tile_count : std::min(product.likely_tiles, kMostGridRows);
+  const dim3 grid(ceil_div(bands_of(product.weights), Block::kBands), tiles);
   queue.launch("portable product", product_kernel<Block>,
                {.grid = grid, .block = Block::kThreads, .shared_bytes = stages.total_bytes()}, product,
                stages);

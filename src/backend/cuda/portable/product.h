@@ -39,7 +39,7 @@ struct Product {
   Tile tile = Tile::kThin;
   int tile_rows = 0;     // the most in one, up to rows_of(tile)
   int tile_count = 0;    // for experts, an upper bound
-  int likely_tiles = 0;  // that get blocks of their own
+  int likely_tiles = 0;  // that get blocks of their own, as all wide ones do
 
   // Experts have one of these: a list of tiles, of which the unused come last and are empty; or picks that
   // each make a tile of one row.

@@ -11,14 +11,15 @@
 
 namespace baleen::cuda {
 
-// The whole block calls use(step, stage) for each step in turn, and must meet before it runs another
-// pipeline. It waits for the earlier kernels on the way.
+// The whole block calls use(step, stage, refill) for each step in turn, and must meet before it runs another
+// pipeline. It waits for the earlier kernels on the way. `use` calls refill() once, which starts later
+// copies, best when it has given the matrix unit some work.
 //
 // weights(step, copy) and rows(step, copy) say what this thread brings of a step. The first may be called
 // before that wait. copy(number, offset, from, real) puts 16 bytes at an offset in the stage, or zeros if
 // not `real`. Each of a thread's copies has a constant number below kCopies.
 #ifdef BALEEN_HIP
-template <int kCopies, class Weights, class Rows, class Use>
+template <int kCopies, int kMostStages, class Weights, class Rows, class Use>
 __device__ __forceinline__ void run_pipeline(const Stages& /*stages*/, int steps, Weights weights, Rows rows,
                                              Use use) {
   uint4 held[kCopies] = {};
@@ -39,11 +40,11 @@ __device__ __forceinline__ void run_pipeline(const Stages& /*stages*/, int steps
     });
     __syncthreads();
     if (step + 1 < steps) for_each_copy(step + 1, fetch);
-    use(step, dynamic_shared());
+    use(step, dynamic_shared(), [] {});
   }
 }
 #else
-template <int kMost = Stages::kMost - 2>
+template <int kMost>
 __device__ __forceinline__ void wait_for_all_copies_but(int pending) {
   if constexpr (kMost > 0) {
     if (pending < kMost) return wait_for_all_copies_but<kMost - 1>(pending);
@@ -51,14 +52,16 @@ __device__ __forceinline__ void wait_for_all_copies_but(int pending) {
   wait_for_copies<kMost>();
 }
 
-template <int kCopies, class Weights, class Rows, class Use>
+template <int kCopies, int kMostStages, class Weights, class Rows, class Use>
 __device__ __forceinline__ void run_pipeline(const Stages& stages, int steps, Weights weights, Rows rows,
                                              Use use) {
-  const auto into = [](int stage_offset) {
-    return
-        [stage = dynamic_shared() + stage_offset](int /*number*/, int offset, const void* from, bool real) {
-          copy_16_async(stage + offset, from, real);
-        };
+  // Without the shuffle, ptxas works this address out anew at every step, from a slow register.
+  auto* ring = static_cast<std::byte*>(
+      __cvta_shared_to_generic(__shfl_sync(~0U, shared_address(dynamic_shared()), 0)));
+  const auto into = [ring](int stage_offset) {
+    return [stage = ring + stage_offset](int /*number*/, int offset, const void* from, bool real) {
+      copy_16_async(stage + offset, from, real);
+    };
   };
   const int ahead = stages.count - 1;
 #pragma unroll 1
@@ -72,14 +75,15 @@ __device__ __forceinline__ void run_pipeline(const Stages& stages, int steps, We
   const int last = ahead * stages.bytes;
 #pragma unroll 1
   for (int step = 0, current = 0, spare = last; step < steps; ++step) {
-    wait_for_all_copies_but(ahead - 1);
+    wait_for_all_copies_but<kMostStages - 2>(ahead - 1);
     __syncthreads();
-    if (step + ahead < steps) {
-      weights(step + ahead, into(spare));
-      rows(step + ahead, into(spare));
-    }
-    commit_copies();
-    use(step, dynamic_shared() + current);
+    use(step, ring + current, [&] {
+      if (step + ahead < steps) {
+        weights(step + ahead, into(spare));
+        rows(step + ahead, into(spare));
+      }
+      commit_copies();
+    });
     spare = current;
     current = current == last ? 0 : current + stages.bytes;
   }
