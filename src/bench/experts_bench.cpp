@@ -1,10 +1,10 @@
 #include "bench/experts_bench.h"
 
-#include <cmath>
-#include <cstring>
 #include <numeric>
 
-#include "bench/timing.h"
+#include "bench/arrays.h"
+#include "bench/random_weight.h"
+#include "bench/replays.h"
 #include "core/error.h"
 #include "core/units.h"
 #include "ops/arena.h"
@@ -12,7 +12,6 @@
 namespace baleen {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Weights = std::vector<std::unique_ptr<PackedMlps>>;
 
 // A step is a run of calls, each with picks of its own, that together read about this much, from copies of
@@ -28,46 +27,10 @@ int calls_to_read(size_t bytes_each) {
   return static_cast<int>(std::min<size_t>(ceil_div(kStepBytes, bytes_each), kMostCalls));
 }
 
-// Between -largest and largest.
-std::vector<std::byte> random_values(DType dtype, size_t count, float largest) {
-  std::vector<float> values(count);
-  for (size_t i = 0; i < count; ++i)
-    values[i] = largest * (static_cast<float>(mix64(i) >> 40) * 0x1p-23F - 1);
-  std::vector<std::byte> bytes(stored_bytes(dtype, count));
-  narrow(dtype, values.data(), bytes.data(), count);
-  return bytes;
-}
-
-// Rows are windows on one run of random values, so they come as fast as they can be copied. A product keeps
-// about the size of its input.
-WeightSource random_source(const WeightShape& shape) {
-  constexpr size_t kWindows = 4096;
-  constexpr size_t kWindowStep = 32;
-  const float size = 2 / std::sqrt(static_cast<float>(shape.cols));
-  const float largest = !shape.scaled() ? size : bits_of(shape.dtype) == 8 ? kInt8Max : 6;
-  const float scale = std::exp2(std::round(std::log2(size / largest)));
-  const auto values = std::make_shared<std::vector<std::byte>>(
-      random_values(shape.dtype, kWindows * kWindowStep + shape.cols, largest));
-  return {.shape = shape,
-          .read_rows =
-              [=](int first_row, int rows, void* out) {
-                for (int r = 0; r < rows; ++r) {
-                  const size_t window =
-                      stored_bytes(shape.dtype, mix64(first_row + r) % kWindows * kWindowStep);
-                  std::memcpy(static_cast<std::byte*>(out) + r * shape.row_bytes(), values->data() + window,
-                              shape.row_bytes());
-                }
-              },
-          .read_scales = [=](int /*first_row*/, int rows, int /*first_col*/, int cols,
-                             float* out) { std::fill_n(out, static_cast<size_t>(rows) * cols, scale); }};
-}
-
 int copies_of(const MlpShape& shape) { return calls_to_read(shape.count * shape.bytes_each()); }
 
 Weights load_weights(Backend& backend, const MlpShape& shape) {
-  const WeightSource inward = random_source({shape.dtype, shape.width, shape.hidden});
-  const std::vector sources(
-      shape.count, MlpSource{inward, inward, random_source({shape.dtype, shape.hidden, shape.width})});
+  const std::vector<MlpSource> sources = RandomMlps(shape).sources();
   Weights copies(copies_of(shape));
   for (std::unique_ptr<PackedMlps>& copy : copies) copy = backend.pack_mlps(sources);
   return copies;
@@ -162,18 +125,7 @@ class Rig {
         stream.experts(args);
       }
     };
-    const std::unique_ptr<Graph> graph = sizing_.traits().graphs ? stream.capture(enqueue) : nullptr;
-    const auto time_step = [&](int steps) {
-      const Clock::time_point start = Clock::now();
-      for (int step = 0; step < steps; ++step) graph ? stream.replay(*graph) : enqueue();
-      stream.synchronize();
-      return seconds_between(start, Clock::now()) / steps;
-    };
-    time_step(1);
-    const int steps = static_cast<int>(std::ceil(kRunSeconds / time_step(1)));
-    std::vector<double> times(repeats);
-    for (double& time : times) time = time_step(steps) / calls_;
-    return median(times);
+    return time_replays(stream, sizing_.traits().graphs, repeats, kRunSeconds, enqueue) / calls_;
   }
 
   const Sizing& sizing_;

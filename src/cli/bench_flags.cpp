@@ -48,6 +48,46 @@ FlagGroup model_bench_flags() {
           }};
 }
 
+FlagGroup kernels_bench_flags() {
+  return {"Kernels benchmark",
+          {
+              {"--shapes", "MODEL...", "Any of v3, v4-pro and v2-lite (default: all, or v2-lite on the CPU)",
+               [](auto& a, auto& s) { s.kernels.shapes = a.texts(); }},
+              {"--operations", "NAME...",
+               "Any of linear, mlp, experts, route, combine, norm, mix, decode, prefill, select and sample "
+               "(default: all)",
+               [](auto& a, auto& s) { s.kernels.operations = a.texts(); }},
+              {"--rows", "N...",
+               "Time these numbers of rows, or of rows for each expert (default: each operation's own)",
+               [](auto& a, auto& s) { s.kernels.rows = a.integers(1); }},
+              {"--cublaslt", "", "Time dense products in cuBLASLt too, if the loader finds it (default)",
+               [](auto& a, auto& s) { s.kernels.library = a.on(); }},
+              {"--repeats", "N", "Report the median of this many runs (default 5)",
+               [](auto& a, auto& s) { s.kernels.repeats = a.integer(1, 1000); }},
+              device_flag(),
+              threads_flag(),
+              json_flag(),
+          }};
+}
+
+FlagGroup rank_bench_flags() {
+  return {
+      "Rank benchmark",
+      {
+          {"--prefill-tokens", "N", "In a prefill step (default 4096, or 256 on the CPU; 0 skips prefill)",
+           [](auto& a, auto& s) { s.rank.prefill_tokens = a.integer(0, 1 << 17); }},
+          {"--batch-sizes", "N...", "Decode each of these numbers of requests (default 32 128)",
+           [](auto& a, auto& s) { s.rank.batches = a.integers(1); }},
+          {"--prompt-tokens", "N", "Each prompt's length (default 2000)",
+           [](auto& a, auto& s) { s.rank.prompt_tokens = a.integer(1, 1 << 24); }},
+          {"--decode-steps", "N", "Steps in a run (default 8)",
+           [](auto& a, auto& s) { s.rank.steps = a.integer(1, 10000); }},
+          {"--repeats", "N", "Report the median of this many runs (default 3)",
+           [](auto& a, auto& s) { s.rank.repeats = a.integer(1, 1000); }},
+          json_flag(),
+      }};
+}
+
 FlagGroup exchange_bench_flags() {
   return {
       "Exchange benchmark",

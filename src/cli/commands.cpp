@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "engine/build_name.h"
+#include "profile/profile.h"
 
 namespace baleen {
 namespace {
@@ -67,7 +68,13 @@ int run_command(const Command& command, std::span<const std::string> words,
   try {
     const Log log(settings.log);
     for (const std::string& note : settings.notes) log.info("{}", note);
+    if (!settings.profile.empty() && command.run != run_plan)
+      settings.model.profile = std::make_shared<Profile>(settings.profile);
     command.run(settings, log);
+    if (const Profile* profile = settings.model.profile.get()) {
+      profile->write();
+      for (const std::string& line : profile->summary()) log.info("Profile: {}", line);
+    }
     require(std::fflush(stdout) == 0 && std::ferror(stdout) == 0, "cannot write to standard output");
     return 0;
   } catch (const std::exception& error) {
@@ -133,6 +140,13 @@ std::vector<Command> all_commands() {
                      run_bench_serve),
       {"bench model", "Time prefill and decode beside the device's bound",
        with_model_flags({model_bench_flags()}), run_bench_model},
+      {"bench kernels",
+       "Time and check each hot operation at the models' shapes, beside its bound and cuBLASLt",
+       {kernels_bench_flags(), general_flags()},
+       run_bench_kernels,
+       false},
+      {"bench rank", "Time one rank's share of a wide layout, without the network",
+       with_model_flags({rank_bench_flags()}), run_bench_rank},
       {"bench exchange",
        "Time dispatch and combine by mode, width and tokens",
        {exchange_bench_flags(), general_flags()},

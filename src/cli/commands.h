@@ -41,6 +41,8 @@ void run_eval_gsm8k(Settings settings, const Log& log);
 void run_eval_compare(Settings settings, const Log& log);
 void run_bench_serve(Settings settings, const Log& log);
 void run_bench_model(Settings settings, const Log& log);
+void run_bench_kernels(Settings settings, const Log& log);
+void run_bench_rank(Settings settings, const Log& log);
 void run_bench_exchange(Settings settings, const Log& log);
 void run_bench_experts(Settings settings, const Log& log);
 void run_bench_overlap(Settings settings, const Log& log);

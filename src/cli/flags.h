@@ -52,6 +52,8 @@ FlagGroup gsm8k_flags();
 FlagGroup compare_flags();
 FlagGroup load_flags();
 FlagGroup model_bench_flags();
+FlagGroup kernels_bench_flags();
+FlagGroup rank_bench_flags();
 FlagGroup exchange_bench_flags();
 FlagGroup experts_bench_flags();
 FlagGroup overlap_bench_flags();

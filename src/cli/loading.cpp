@@ -13,6 +13,7 @@
 #include "cli/meeting.h"
 #include "core/units.h"
 #include "model/model.h"
+#include "profile/profile.h"
 
 namespace baleen {
 namespace {
@@ -180,9 +181,15 @@ void log_plan(const ModelOptions& options, const ModelConfig& config, const Devi
   }
 }
 
+Backends profiled(Backends backends, const ModelOptions& options, int first_rank) {
+  if (!options.profile) return backends;
+  for (auto& backend : backends) backend = options.profile->watch(std::move(backend), first_rank++);
+  return backends;
+}
+
 void PreparedModel::open(const ModelOptions& options, const Log& log, const BackendOpener& opener) {
   const Range ranks = options.engine.layout.node_ranks(options.node.index);
-  backends = opener(options, ranks, log);
+  backends = profiled(opener(options, ranks, log), options, ranks.first);
   memory_limit = options.memory_limit;
   ranks_per_device = std::min(options.ranks_per_gpu.value_or(1), ranks.count);
 }

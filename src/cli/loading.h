@@ -20,6 +20,8 @@ namespace baleen {
 
 inline constexpr std::string_view kDefaultModel = "ibm-granite/granite-3.1-1b-a400m-instruct";
 
+class Profile;
+
 // This process's place among the nodes.
 struct NodeOptions {
   int index = 0;
@@ -45,8 +47,9 @@ struct ModelOptions {
   EngineOptions engine;
   std::string exchange_choice;  // the flag that set the engine's exchange mode
   NodeOptions node;
-  HandOffSite hand_off;      // without its terms
-  std::string_view command;  // every node must run the same
+  HandOffSite hand_off;              // without its terms
+  std::string_view command;          // every node must run the same
+  std::shared_ptr<Profile> profile;  // or null
 };
 
 struct TextOptions {
@@ -76,6 +79,9 @@ void read_model(const ModelOptions& options, const TextOptions& text, const Log&
 ModelConfig read_config_alone(const ModelOptions& options, const Log& log);
 
 using BackendOpener = std::function<Backends(const ModelOptions&, Range ranks, const Log&)>;
+
+// Puts the back ends of these ranks under --profile, if it was given.
+Backends profiled(Backends backends, const ModelOptions& options, int first_rank);
 
 // A model that is known to fit this node, and that the other nodes have too.
 struct PreparedModel : ModelFiles {

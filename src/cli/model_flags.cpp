@@ -111,6 +111,8 @@ FlagGroup engine_flags() {
            "Tokens in a group's step (default 8192, or 512 on the CPU); the second name is for all groups "
            "together",
            set_step_tokens},
+          {"--profile", "FILE", "On a clean exit, write a timeline of the steps here, for Perfetto",
+           [](auto& a, auto& s) { s.profile = a.text(); }},
           {"--gpu-memory-utilization", "SHARE",
            "The share of the device's memory to use in all (default 0.9 on a GPU)",
            [](auto& a, auto& s) { s.model.engine.memory_utilization = a.real(0, 1); }},

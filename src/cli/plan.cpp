@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "bench/rank/projection.h"
 #include "cli/commands.h"
 #include "cli/plan_report.h"
 #include "plan/layouts.h"
@@ -116,9 +117,23 @@ LayoutList list_layouts(const Plans& plans, const Settings& settings) {
   return {std::move(reports)};
 }
 
+void run_projection(const Settings& settings, const Log& log) {
+  const ProjectionOptions& options = settings.plan.projection;
+  if (!options.link_bytes_per_second)
+    misuse(
+        "--rank-times needs --link-bandwidth: the bytes a second between a GPU and other nodes, such as "
+        "50GB");
+  print_report(project(read_rank_times(options.rank_times), read_config_alone(settings.model, log), options,
+                       settings.plan.gpus),
+               settings);
+}
+
 }  // namespace
 
 void run_plan(Settings settings, const Log& log) {
+  if (!settings.plan.projection.rank_times.empty()) return run_projection(settings, log);
+  if (settings.plan.projection.link_bytes_per_second)
+    misuse("--link-bandwidth is for a projection, which needs --rank-times");
   const int ranks = settings.model.engine.layout.ranks();
   if (settings.plan.gpus && settings.model.ranks_per_gpu.value_or(1) > 1)
     misuse("--gpus gives each rank a GPU, so leave --ranks-per-gpu out");

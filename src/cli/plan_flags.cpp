@@ -33,7 +33,26 @@ std::vector<FlagGroup> plan_flags() {
                            [](auto& a, auto& s) { s.plan.gpus = a.integer(1, Layout::kMaxRanks); }},
                           json_flag(),
                       }};
-  return {own, listening_flags(), without_refusals(server_flags()), without_refusals(text_flags())};
+  const FlagGroup projection{
+      "Projection",
+      {
+          {"--rank-times", "FILE",
+           "Project a cluster's throughput from what `bench rank --json` printed, in place of the memory "
+           "plan",
+           [](auto& a, auto& s) { s.plan.projection.rank_times = a.text(); }},
+          {"--link-bandwidth", "SIZE",
+           "Bytes a second, each way, between a GPU and other nodes: 50GB for 400 Gb/s",
+           [](auto& a, auto& s) {
+             s.plan.projection.link_bytes_per_second = static_cast<double>(a.size(kMiB, kMostBytes));
+           }},
+          {"--gpus-per-node", "N", "Default 8",
+           [](auto& a, auto& s) { s.plan.projection.node_gpus = a.integer(1, Layout::kMaxRanks); }},
+          {"--output-tokens", "N",
+           "Each answer's length (default 500); prompts are as long as those that were timed",
+           [](auto& a, auto& s) { s.plan.projection.output_tokens = a.integer(1); }},
+      }};
+  return {own, projection, listening_flags(), without_refusals(server_flags()),
+          without_refusals(text_flags())};
 }
 
 }  // namespace baleen

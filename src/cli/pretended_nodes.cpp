@@ -38,7 +38,7 @@ PretendedNodes::PretendedNodes(const ModelOptions& options, const Log& log, bool
     : parts_(std::make_unique<Parts>()) {
   const Layout& layout = options.engine.layout;
   Parts& parts = *parts_;
-  parts.backends = open_backends(options, {0, layout.ranks()}, log);
+  parts.backends = profiled(open_backends(options, {0, layout.ranks()}, log), options, 0);
   parts.nodes.resize(layout.nodes,
                      {.unsplit_graphs = unsplit_graphs,
                       .ranks_per_device = std::min(options.ranks_per_gpu.value_or(1), layout.ranks())});

@@ -10,6 +10,7 @@
 #include "bench/overlap_bench.h"
 #include "bench/rebalance_bench.h"
 #include "bench/route_bench.h"
+#include "bench/speed_options.h"
 #include "bench/transfer_bench.h"
 #include "cli/balance.h"
 #include "cli/draft_flags.h"
@@ -36,6 +37,7 @@ struct ChatOptions {
 struct PlanOptions {
   std::optional<size_t> device_bytes;  // stands for the device
   std::optional<int> gpus;
+  ProjectionOptions projection;
 };
 
 struct EvalOptions {
@@ -66,11 +68,14 @@ struct Settings {
   ModelBenchOptions bench;
   ExchangeBenchOptions exchange;
   ExpertsBenchOptions experts;
+  KernelsBenchOptions kernels;
+  RankBenchOptions rank;
   OverlapBenchOptions overlap;
   RebalanceBenchOptions rebalance;
   TransferBenchOptions transfer;
   RouteBenchOptions route;
   launch::Options launch;
+  std::filesystem::path profile;
   bool json = false;
   bool exit_with_stdin = false;
   bool deterministic = false;

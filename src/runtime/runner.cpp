@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "exchange/probe.h"
+#include "ops/step_listener.h"
 #include "runtime/interrupted.h"
 #include "runtime/layers.h"
 
@@ -40,6 +41,13 @@ std::vector<Activations> make_activations(Arena& arena, const Sizing& sizing, co
     lanes.push_back(
         {arena, sizing, share, plan, lane_capacities(plan)[lane], lane == 0 ? nullptr : lanes.data()});
   return lanes;
+}
+
+std::string describe_step(const StepShape& shape, const StepInput& input) {
+  const bool prompts = std::ranges::any_of(
+      input.lanes, [](const LaneInput& lane) { return lane.generated_rows < lane.rows(); });
+  return fmt::format("{} of {} row{}", prompts ? "prefill" : "decode", shape.rows,
+                     shape.rows == 1 ? "" : "s");
 }
 
 }  // namespace
@@ -144,6 +152,8 @@ void Runner::capture(const StepShape& shape) {
 
 LaunchedStep Runner::launch(const StepShape& shape, const StepInput& input, const LayerObserver& observer) {
   const Staging& staging = host_->staging[launches_++ % host_->staging.size()];
+  auto* const listener = dynamic_cast<StepListener*>(stream_.get());
+  if (listener != nullptr) listener->begin_step(describe_step(shape, input));
   for (const History& history : input.histories) count_history(history);
   upload(staging, shape, input);
   if (exchange_) exchange_->begin_step();
@@ -165,6 +175,7 @@ LaunchedStep Runner::launch(const StepShape& shape, const StepInput& input, cons
       stream_->download(outcomes + samples, workspace_->outcomes + first, count * sizeof(SampleOutcome));
     samples += count;
   }
+  if (listener != nullptr) listener->end_step();
   LaunchedStep launched = end_step();
   launched.outcomes = {outcomes, samples};
   launched.kept_states = {staging.kept_states, plan_.state_bytes() * (input.lanes[0].kept_rows.size() +

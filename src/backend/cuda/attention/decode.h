@@ -10,6 +10,7 @@
 
 #include "backend/cuda/attention/views.h"
 #include "backend/cuda/runtime/queue.h"
+#include "backend/cuda/sizes/tune.h"
 
 namespace baleen::cuda::attention {
 
@@ -88,6 +89,9 @@ struct DecodeArgs {
 // nothing but the number of heads.
 void decode_latent_narrow(Queue& queue, const DecodeArgs& args);
 void decode_latent_wide(Queue& queue, const DecodeArgs& args);
+// The second gives the bits of the wide kernel, and is faster, where the first is true.
+bool lies_in_boxes(const DecodeArgs& args);
+void decode_latent_boxes(Queue& queue, const DecodeArgs& args);
 inline void decode_latent(Queue& queue, const DecodeArgs& args) {
   (is_wide(args.partials.heads) ? decode_latent_wide : decode_latent_narrow)(queue, args);
 }

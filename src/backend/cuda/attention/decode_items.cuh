@@ -15,6 +15,9 @@ struct DecodeWork : DecodeArgs {
   bool every_token;  // is a key
   Divisor by_kv_heads;
   Divisor items_per_split;
+  // Keys that a single item reads should not push the partial results out of L2.
+  Reuse reuse =
+      rows.generated && items_per_split.value == kv_heads && tuning[19] == 0 ? Reuse::kOnce : Reuse::kNormal;
 
   DecodeWork(const DecodeArgs& args, int heads_per_item)
       : DecodeArgs(args),
@@ -35,10 +38,36 @@ struct Item {
   int first_key;
   int last_key;
 
+  // `part` counts the items of a split.
+  template <int kHeads>
+  static __device__ __forceinline__ Item of(const DecodeWork& work, int row, int position, int split,
+                                            uint32_t splits, int part) {
+    const auto [head_block, kv_head] = work.by_kv_heads.divide(part);
+    const int keys = work.rows.keys.count(position);
+    const auto start = [&](int s) -> int { return s * count_tiles(keys) / splits * kDecodeKeys; };
+    return {.row = row,
+            .split = split,
+            .kv_head = kv_head,
+            .first_head = kv_head * work.group + head_block * kHeads,
+            .heads = min(work.group - head_block * kHeads, kHeads),
+            .first_key = start(split),
+            .last_key = min(start(split + 1), keys) - 1};
+  }
+
+  __device__ __forceinline__ int keys() const { return last_key + 1 - first_key; }
   __device__ __forceinline__ int slot(const Partials& partials, int head) const {
     return partials.slot(row, first_head + head, split);
   }
 };
+
+__device__ __forceinline__ int sum_up_to_lane(int value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const int before = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_index() >= distance) value += before;
+  }
+  return value;
+}
 
 // The splits of all rows, numbered in order. Every block works this out for itself.
 class Schedule {
@@ -61,11 +90,7 @@ class Schedule {
       splits[i] = count_splits(work.partials.splitting, work.rows.count_keys(positions[i]));
       end += splits[i];
     }
-#pragma unroll
-    for (int distance = 1; distance < kWarp; distance *= 2) {
-      const int before = __shfl_up_sync(kAllLanes, end, distance);
-      if (lane_index() >= distance) end += before;
-    }
+    end = sum_up_to_lane(end);
     if (lane_index() == kWarp - 1) first_splits_[kDecodeRows] = end;
 #pragma unroll
     for (int i = kPerLane - 1; i >= 0; --i) {
@@ -85,22 +110,12 @@ class Schedule {
   template <int kHeads>
   __device__ __forceinline__ Item item(const DecodeWork& work, int index) const {
     const auto [number, part] = work.items_per_split.divide(index);
-    const auto [head_block, kv_head] = work.by_kv_heads.divide(part);
     int begun = 0;
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) begun += first_splits_[lane_index() * kPerLane + i] <= number ? 1 : 0;
     const int row = __reduce_add_sync(kAllLanes, begun) - 1;
-    const int split = number - first_splits_[row];
-    const uint32_t splits = first_splits_[row + 1] - first_splits_[row];
-    const int keys = work.rows.keys.count(positions_[row]);
-    const auto start = [&](int s) -> int { return s * count_tiles(keys) / splits * kDecodeKeys; };
-    return {.row = row,
-            .split = split,
-            .kv_head = kv_head,
-            .first_head = kv_head * work.group + head_block * kHeads,
-            .heads = min(work.group - head_block * kHeads, kHeads),
-            .first_key = start(split),
-            .last_key = min(start(split + 1), keys) - 1};
+    return Item::of<kHeads>(work, row, positions_[row], number - first_splits_[row],
+                            first_splits_[row + 1] - first_splits_[row], part);
   }
 
   __device__ __forceinline__ Cache::Place find(const DecodeWork& work, int row, int key) const {
@@ -115,6 +130,48 @@ class Schedule {
   alignas(16) int first_splits_[kDecodeRows + 1];
   alignas(16) int positions_[kDecodeRows];
   alignas(16) int first_pages_[kDecodeRows];
+};
+
+// The same in a tenth of the room, at the price of reading positions again for each item.
+class SmallSchedule {
+ public:
+  __device__ __forceinline__ void make(const DecodeWork& work) {
+    int splits = 0;
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) splits += splits_of(work, lane_index() * kPerLane + i);
+    ends_[lane_index()] = sum_up_to_lane(splits);
+  }
+
+  __device__ __forceinline__ int items(const DecodeWork& work) const {
+    return ends_[kWarp - 1] * work.items_per_split.value;
+  }
+
+  template <int kHeads>
+  __device__ __forceinline__ Item item(const DecodeWork& work, int index) const {
+    const auto [number, part] = work.items_per_split.divide(index);
+    const int run = __popc(__ballot_sync(kAllLanes, ends_[lane_index()] <= number));
+    const int own = splits_of(work, run * kPerLane + lane_index() % kPerLane);
+    int split = number - (run > 0 ? ends_[run - 1] : 0);
+    int row = run * kPerLane;
+#pragma unroll
+    for (int i = 1; i < kPerLane; ++i) {
+      const int splits = __shfl_sync(kAllLanes, own, row % kPerLane);
+      row += split >= splits ? 1 : 0;
+      split -= split >= splits ? splits : 0;
+    }
+    return Item::of<kHeads>(work, row, work.rows.positions[row], split,
+                            __shfl_sync(kAllLanes, own, row % kPerLane), part);
+  }
+
+ private:
+  static constexpr int kPerLane = kDecodeRows / kWarp;
+
+  static __device__ __forceinline__ int splits_of(const DecodeWork& work, int row) {
+    return count_splits(work.partials.splitting,
+                        work.rows.count_keys(row < work.rows.count ? work.rows.positions[row] : -1));
+  }
+
+  int ends_[kWarp];  // of the splits of each run of rows
 };
 
 // The loader's side of a block's shared memory. A cache entry has `kSlabs` slabs for each key head, and
@@ -214,7 +271,7 @@ struct Feed {
                   item.kv_head * kSlabs * kSlabWidth;
         }
         if (tile == 0) wait_for_earlier_kernels();
-        load_rows<kSlabs, Missing::kZero>(tiles().wait_until_free(tile), entry);
+        load_rows<kSlabs, Missing::kZero>(tiles().wait_until_free(tile), entry, work.reuse);
         tiles().fill_after_copies(tile);
         if (key == item.first_key) load_queries(work, item, turn);
       }

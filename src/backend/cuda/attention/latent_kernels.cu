@@ -193,7 +193,9 @@ __global__ void __launch_bounds__(kWarpgroup) prepare_kernel(const __grid_consta
 }
 
 // A block keeps the value rows of one head, and takes 16 rows at a time. A warp merges each, and then two
-// warpgroups multiply, with the rows as the narrow side of the product.
+// warpgroups multiply, with the rows as the narrow side of the product. Where rows are few, four warps share
+// each one's channels, and have the loads of all its splits in flight together.
+constexpr int kMostRowWarps = 4;
 constexpr int kProjectRows = 16;
 constexpr int kProjectThreads = kProjectRows * kWarp;
 
@@ -202,29 +204,37 @@ struct ProjectShared {
   Slab<kProjectRows> merged[kLatent / kSlabWidth];
 };
 
+template <int kRowWarps>
 __global__ void __launch_bounds__(kProjectThreads, 1)
     project_kernel(const DecodeRows rows, const Partials partials, const TiledWeights weights,
                    const Rows out) {
   auto& shared = shared_memory<ProjectShared>();
   const int head = blockIdx.x;
-  const int warp = threadIdx.x / kWarp;
+  constexpr int kRows = kProjectRows / kRowWarps;
+  constexpr int kPerLane = kLatentPerLane / kRowWarps;
+  using Piece = Packet<std::min(kPerLane, kChunkWidth)>;
+  const int own_row = threadIdx.x / kWarp % kRows;
+  const int first_channel = threadIdx.x / kWarp / kRows * kPerLane * kWarp;
   const int panel = warpgroup_index();
   let_next_kernel_start();
   stage_weights<kProjectThreads>(shared.weights, weights, (2 * head + 1) * kHeadPanels, 0);
 
-  for (int first = blockIdx.y * kProjectRows; first < rows.count; first += gridDim.y * kProjectRows) {
-    const int splits = first + warp < rows.count
-                           ? count_splits(partials.splitting, rows.count_keys(rows.positions[first + warp]))
-                           : 0;
+  for (int first = blockIdx.y * kRows; first < rows.count; first += gridDim.y * kRows) {
+    const int splits =
+        first + own_row < rows.count
+            ? count_splits(partials.splitting, rows.count_keys(rows.positions[first + own_row]))
+            : 0;
     wait_for_earlier_kernels();
-    float merged[kLatentPerLane];
-    merge_splits(partials, first + warp, head, splits, merged);
+    float merged[kPerLane];
+    merge_splits<kMaxSplits * kRowWarps / kMostRowWarps>(partials, first + own_row, head, splits, merged,
+                                                         first_channel);
     __syncthreads();  // the previous product has read `shared.merged`
 #pragma unroll
-    for (int c = 0; c < kLatentPerLane; c += kChunkWidth) {
-      const int channel = lane_index() * kLatentPerLane + c;
-      Chunk::at(shared.merged[channel / kSlabWidth].chunk(warp, channel % kSlabWidth / kChunkWidth)) =
-          Chunk::of(merged + c);
+    for (int c = 0; c < kPerLane; c += kChunkWidth) {
+      const int channel = first_channel + lane_index() * kPerLane + c;
+      std::byte* chunk =
+          shared.merged[channel / kSlabWidth].chunk(own_row, channel % kSlabWidth / kChunkWidth);
+      Piece::at(chunk + channel % kChunkWidth * sizeof(Bf16)) = Piece::of(merged + c);
     }
     publish_slabs();
     if (panel >= kHeadPanels) continue;
@@ -237,7 +247,8 @@ __global__ void __launch_bounds__(kProjectThreads, 1)
     for (int i = 0; i < kProjectRows / 2; ++i) {
       const int row = first + column_of_sum(i);
       const int channel = head * LatentShape::kValue + panel * kPanelRows + row_of_half(half_of_sum(i));
-      if (row < rows.count) out[rows.first + row][channel] = static_cast<Bf16>(pack_bf16(sums[i], 0));
+      if (row < min(first + kRows, rows.count))
+        out[rows.first + row][channel] = static_cast<Bf16>(pack_bf16(sums[i], 0));
     }
   }
 }
@@ -270,9 +281,11 @@ void prepare_latent(Queue& queue, const LatentAttentionArgs& args, const TiledWe
 
 void project_latent(Queue& queue, const DecodeRows& rows, const Partials& partials,
                     const TiledWeights& weights, Rows out) {
+  const int most_blocks = std::max(queue.sm_count() / partials.heads, 1);  // of a head
+  const bool few = rows.count <= most_blocks * kProjectRows / kMostRowWarps;
   const int blocks_per_head =
-      std::clamp(queue.sm_count() / partials.heads, 1, ceil_div(rows.count, kProjectRows));
-  queue.launch("latent attention project", project_kernel,
+      std::min(most_blocks, ceil_div(rows.count, kProjectRows / (few ? kMostRowWarps : 1)));
+  queue.launch("latent attention project", few ? project_kernel<kMostRowWarps> : project_kernel<1>,
                {.grid = dim3(partials.heads, blocks_per_head),
                 .block = kProjectThreads,
                 .shared_bytes = sizeof(ProjectShared)},

@@ -25,10 +25,9 @@ __device__ __forceinline__ float log_total_of_splits(const Partials& partials, i
 
 // A warp merges the splits of one row and head, in order. Each lane gets `kPerLane` consecutive channels,
 // which are zero if there are no splits.
-template <int kPerLane>
+template <int kAtOnce = 8, int kPerLane>
 __device__ __forceinline__ void merge_splits(const Partials& partials, int row, int head, int splits,
-                                             float (&merged)[kPerLane]) {
-  constexpr int kAtOnce = 8;
+                                             float (&merged)[kPerLane], int first_channel = 0) {
   const int slot = partials.slot(row, head, 0);
   const float log_total = lane_index() < splits ? partials.log_totals[slot + lane_index()] : -INFINITY;
   clear(merged);
@@ -37,7 +36,8 @@ __device__ __forceinline__ void merge_splits(const Partials& partials, int row, 
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       if (first + i >= splits) break;
-      means[i] = Packet<kPerLane>::at(partials.mean(slot + first + i) + lane_index() * kPerLane);
+      means[i] =
+          Packet<kPerLane>::at(partials.mean(slot + first + i) + first_channel + lane_index() * kPerLane);
     }
     // Here and not before the loop, so that the first means need not wait for the totals to arrive.
     const float share = share_of_split(log_total);

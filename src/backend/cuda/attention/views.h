@@ -73,6 +73,7 @@ struct Cache {
   int width = 0;    // of a token
   int page_bytes = 0;
   bool fp8 = false;
+  int page_count = 0;
 
   static Cache of(const PagedCache& pool, const RowLayout& layout, int width) {
     const size_t token_bytes = cache_token_bytes(pool.fp8 ? DType::kFp8 : DType::kBf16, width);
@@ -83,7 +84,8 @@ struct Cache {
             pool.page_entries(),
             width,
             static_cast<int>(token_bytes * pool.page_entries()),
-            pool.fp8};
+            pool.fp8,
+            pool.page_count};
   }
 
   constexpr Place find(int first_page, int position) const {

@@ -23,7 +23,6 @@ constexpr int kMaxSlices = 4;
 
 // What a dense product fetches while earlier kernels run: its ring, then up to this much more into L2. It
 // asks at three quarters of the memory's rate, as a burst would queue ahead of those kernels' own loads.
-constexpr int kPrefetchBytes = 16 << 20;
 constexpr int kPrefetchBytesPerCycle = 1300;
 
 // A stage is a run of slots, each with one step's weights and then its input.
@@ -278,8 +277,8 @@ void launch(Queue& queue, const Product& product) {
   plan.stages = std::min({slots / plan.stage_steps, ceil_div(plan.steps, plan.stage_steps), kMaxStages});
   if (!product.grouped()) {
     const int running = std::min(whole_blocks * plan.slices, sharers * queue.sm_count());
-    plan.prefetch_steps = kPrefetchBytes / (running * plan.weight_bytes);
-    plan.pause_cycles = running * plan.weight_bytes / kPrefetchBytesPerCycle;
+    plan.prefetch_steps = (tune(22, 16) << 20) / (running * plan.weight_bytes);
+    plan.pause_cycles = running * plan.weight_bytes / tune(23, kPrefetchBytesPerCycle);
   }
 
   queue.launch(

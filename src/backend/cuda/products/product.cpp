@@ -40,6 +40,9 @@ Product make_product(const TiledWeights& weights, const Operand& input, const Ma
 
 Tiling dense_tiling(const Product& product, int sm_count) {
   const int rows = product.input.rows;
+  if (tuning[0] > 0 && arithmetic_of(product) == Arithmetic::kFp8)
+    return {Kernel::kWide, tuning[1], ceil_div(rows, tuning[1]), 0, tuning[0], tuning[2],
+            tune(3, 2),    tuning[4]};  // TUNE
   const int clusters = sm_count / 2;
   const int columns = ceil_div(product.weights.panels, kWidePanels);
   if (rows <= kMaxNarrowRows || 2 * columns * ceil_div(rows, kMaxNarrowRows) <= clusters) {
@@ -68,6 +71,8 @@ Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots, int expecte
   Tiling tiling = {Kernel::kNarrow, narrow_tile_rows(std::min(slots, 4 * mean))};
   const int most_narrow = has_nibbles(weights_of(arithmetic)) ? 48 : 32;
   if (mean > most_narrow) tiling = {Kernel::kWide, mean <= 64 ? 128 : max_wide_rows(arithmetic)};
+  if (tuning[10] > 0 && arithmetic == Arithmetic::kFp8)
+    tiling = {Kernel::kWide, tuning[11], 0, 0, tuning[10], tuning[12], tune(13, 2), tuning[14]};  // TUNE
   const auto most_tiles = [&](int picks) {
     const int busy = std::min(experts, picks);
     return busy + (picks - busy) / tiling.tile_rows;

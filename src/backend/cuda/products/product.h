@@ -10,6 +10,7 @@
 
 #include "backend/cuda/runtime/queue.h"
 #include "backend/cuda/sizes/products.h"
+#include "backend/cuda/sizes/tune.h"
 
 namespace baleen::cuda {
 
@@ -18,11 +19,19 @@ enum class Kernel {
   kWide,    // many rows: bound by the tensor cores
 };
 
+inline constexpr int kWidestFp8 = 128;
+
 struct Tiling {
   Kernel kernel = Kernel::kNarrow;
   int tile_rows = 0;  // the most in one tile
   int tiles = 0;      // for experts, an upper bound
   int unlikely = 0;   // the last so many of them get no blocks of their own
+
+  // For FP8 rows on the wide kernel.
+  int width = kWidestFp8;  // rows of the weights that a block takes; or 32 or 64, for tiles of up to 128
+  int cluster = 2;         // blocks that share a tile: 1, 2 or 4
+  int sharers = 2;
+  int prefetch_steps = 0;  // of weights that are on their way to L2, beyond those for shared memory
 };
 
 // What meets what. Rows are BF16, except that kFp8 and kInt8 take codes of those types.

@@ -30,19 +30,6 @@ struct Step {
   }
 };
 
-// A place in a ring of shared-memory stages.
-struct RingPosition {
-  int stage = 0;
-  uint32_t parity = 0;
-
-  __device__ __forceinline__ void advance(int stages) {
-    if (++stage == stages) {
-      stage = 0;
-      parity ^= 1;
-    }
-  }
-};
-
 // One step's operands in shared memory.
 struct StepOperands {
   const std::byte* weights;

@@ -15,9 +15,6 @@ __device__ __forceinline__ void await_tiles(const Product& product) {
   if (!product.settles) let_next_kernel_start();
 }
 
-// The same value in every lane, which the compiler may then keep in a uniform register.
-__device__ __forceinline__ int uniform(int value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
-
 // Each value loaded passes through `share`. The loads bypass L1, which may be stale for a kernel that has not
 // yet waited.
 template <class Share>

@@ -1,84 +1,102 @@
 // The wide product for FP8 rows. Here the rows are wgmma's M, in slabs of 64 that the warpgroups take in
-// turn, and the block's two panels are its N. A thread's 64 sums then share four scales, so scaling a step is
-// one multiply-add a sum, and fits in the time of the other warpgroup's instructions. The tensor cores treat
-// A and B alike, so the bits are those of the narrow kernel.
+// turn, and a block's 32, 64 or 128 rows of the weights are its N. A thread's sums then share four scales, so
+// scaling a step is one multiply-add a sum. That fits in the time of the other warpgroup's instructions, or
+// where N is small, of the next step's. The tensor cores treat A and B alike, so the bits are those of the
+// narrow kernel.
 
-#include "backend/cuda/products/wide_ring.cuh"
+#include "backend/cuda/products/fp8_ring.cuh"
+#include "backend/cuda/products/output.cuh"
+#include "backend/cuda/runtime/tensor_map.h"
+#include "core/error.h"
 
 namespace baleen::cuda {
 namespace {
 
-constexpr int kSlabRows = 64;
-constexpr int kSlabs = max_wide_rows(Arithmetic::kFp8) / kSlabRows / kMultiplyingGroups;  // of a warpgroup
-constexpr int kSums = kBlockPanels * kPanelRows / 2;
+constexpr int kMaxGroups = 2;
 constexpr int kWarpRows = 16;
-static_assert(kWarpgroup / kWarp * kWarpRows * kTileRowBytes <= kStagingBytes);
+constexpr int kChunkChannels = 8;
 
-using Ring = WideRing<Arithmetic::kFp8>;
+template <int kBlockWidth, int kStageSteps>
+struct Form {
+  static constexpr int kWidth = kBlockWidth;
+  static constexpr int kDepth = kStageSteps;
+  static constexpr int kSums = kWidth / 2;
+  // The widest takes a whole multiprocessor's registers. Two of any other fit on one.
+  static constexpr bool kWidest = kWidth == kWidestFp8;
+  static constexpr int kSlabs = kWidest ? 2 : 1;  // of a warpgroup
+  static constexpr int kLoadingThreads = kWidest ? kWarpgroup : 3 * kWarp;
+  static constexpr int kStagedChunks = kWidest ? 8 : 2;
+  static constexpr int kWarpStagingBytes = kWarpRows * kStagedChunks * sizeof(uint4);
 
-// The first of the tile's rows that this warp has in its slab.
-__device__ int first_row(int group, int slab) {
-  return (slab * kMultiplyingGroups + group) * kSlabRows +
-         uniform(threadIdx.x % kWarpgroup / kWarp) * kWarpRows;
-}
+  using Ring = Fp8Ring<kWidth, kDepth>;
+};
 
-// The warpgroups issue strictly in turn, so that one scales while the other multiplies.
-__device__ void await_turn(int group) { sync_threads(1 + group, kMultiplyingGroups * kWarpgroup); }
-__device__ void pass_turn(int group) { arrive_threads(2 - group, kMultiplyingGroups * kWarpgroup); }
+// The first of the tile's rows that this warp has in a slab.
+__device__ int first_row(int warp, int slab) { return slab * kMaxGroups * kSlabRows + warp * kWarpRows; }
 
-__device__ __forceinline__ void sum_tile(Ring& ring, const Product& product, int steps, int group,
-                                         const RowTile& tile, int panel, float (&sums)[kSlabs][kSums]) {
-  const auto weight_rows = weight_scale_rows(product, tile, ring.real_panel(panel));
-  const int own_row = first_row(group, 0) + threadIdx.x % kWarp / 4;
-  const auto input_rows = [&](int i) {
-    return input_scale_row(product, tile, own_row + i / 2 * kMultiplyingGroups * kSlabRows + 8 * (i % 2));
-  };
-  WeightScales weight_scales;
-  ScaleStream<2 * kSlabs, 4> input_scales;
-  weight_scales.start(steps, weight_rows);
-  input_scales.start(steps, input_rows);
-  if (group == 1) pass_turn(group);
+struct StepScales {
+  float2 rows;
+  float2 weights;
 
-#pragma unroll 1
-  for (int step = 0; step < steps; ++step) {
-    const int stage = ring.acquire(step);
-    float weight[2];
-    float input[2 * kSlabs];
+  template <int kSums>
+  __device__ __forceinline__ void add(const float (&partial)[kSums], float (&sums)[kSums]) const {
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      const int row = (slab * kMultiplyingGroups + group) * kSlabRows;
-      const bool last = slab == kSlabs - 1 || (slab + 1) * kMultiplyingGroups * kSlabRows >= tile.rows;
-      await_turn(group);
-      if (row >= tile.rows) {
-        pass_turn(group);
-        ring.release(stage);
-        break;
-      }
-      float partial[kSums];
-      wgmma_fence();
-      issue_fp8(partial, ring.input(stage) + row * kTileRowBytes, ring.weights(stage, 0));
-      wgmma_commit();
-      pass_turn(group);
-      if (slab == 0) {
-        weight_scales.take(step, steps, weight_rows, weight);
-        input_scales.take(step, steps, input_rows, input);
-      }
-      wgmma_wait<0>();
-      pin(partial);
-      if (last) ring.release(stage);
-#pragma unroll
-      for (int i = 0; i < kSums; ++i) {
-        sums[slab][i] = fmaf(partial[i], weight[i / 4 % 2] * input[2 * slab + i / 2 % 2], sums[slab][i]);
-      }
-      if (last) break;
-    }
+    for (int i = 0; i < kSums; ++i)
+      sums[i] = fmaf(partial[i],
+                     (i / 4 % 2 == 0 ? weights.x : weights.y) * (i / 2 % 2 == 0 ? rows.x : rows.y), sums[i]);
   }
-  // The first group takes the turn that was passed last, and the second waits for that. Otherwise it could
-  // pass again for the next tile, and its two arrivals would open the barrier with nobody at it.
-  await_turn(group);
-  if (group == 0) pass_turn(group);
+};
+
+// The first kBusy of the warpgroup's slabs have rows.
+template <class F, int kBusy>
+__device__ __forceinline__ void sum_tile(typename F::Ring& ring, const Fp8Plan& plan, int warp,
+                                         float (&sums)[F::kSlabs][F::kSums]) {
+  const int own_scales = first_row(warp, 0) + threadIdx.x % kWarp / 4 * 2;
+  const int own_rows = F::Ring::kWeightBytes + warp / (kWarpgroup / kWarp) * kSlabRows * kTileRowBytes;
+  ring.consume([&](const std::byte* stage, const float* scales, auto release) {
+    const auto start = [&](float (&partial)[F::kSums], int step, int slab) -> StepScales {
+      const std::byte* weights = stage + step * plan.step_bytes;
+      wgmma_fence();
+      issue_fp8(partial, weights + own_rows + slab * kMaxGroups * kSlabRows * kTileRowBytes, weights);
+      wgmma_commit();
+      const float* own = scales + step * plan.scale_pitch;
+      return {*reinterpret_cast<const float2*>(own + own_scales + first_row(0, slab)),
+              *reinterpret_cast<const float2*>(own + plan.scale_pitch - 4)};
+    };
+    if constexpr (kBusy == 0) {
+      release();
+    } else if constexpr (F::kDepth == 1) {
+#pragma unroll
+      for (int slab = 0; slab < kBusy; ++slab) {
+        float partial[F::kSums];
+        const StepScales factors = start(partial, 0, slab);
+        wgmma_wait<0>();
+        pin(partial);
+        if (slab == kBusy - 1) release();
+        factors.add(partial, sums[slab]);
+        pin(sums[slab]);
+      }
+    } else {
+      float partials[2][F::kSums];
+      StepScales factors[2] = {start(partials[0], 0, 0)};
+#pragma unroll
+      for (int step = 0; step < F::kDepth; ++step) {
+        if (step + 1 < F::kDepth) {
+          factors[(step + 1) % 2] = start(partials[(step + 1) % 2], step + 1, 0);
+          wgmma_wait<1>();
+        } else {
+          wgmma_wait<0>();
+          release();
+        }
+        pin(partials[step % 2]);
+        factors[step % 2].add(partials[step % 2], sums[0]);
+        pin(sums[0]);
+      }
+    }
+  });
 }
 
+template <int kSums>
 __device__ __forceinline__ void store_f32(const float (&sums)[kSums], const Matrix& out, int first_channel,
                                           const RowTile& tile, int warp_row) {
   const int lane = threadIdx.x % kWarp;
@@ -96,15 +114,20 @@ __device__ __forceinline__ void store_f32(const float (&sums)[kSums], const Matr
   }
 }
 
-// A warp's 16 rows, 64 channels at a time through its own staging, so that global stores are 16 bytes wide.
+// A warp's 16 rows, some chunks at a time through its own staging, so that global stores are 16 bytes wide.
 // Lane `first_lane` + r knows the destination of row r.
-template <class Gate>
-__device__ __forceinline__ void store_bf16(const float (&sums)[kSums], const Matrix& out, int first_channel,
-                                           int rows, int destination, int first_lane, std::byte* staging,
-                                           Gate gate) {
+template <class F, class Gate>
+__device__ __forceinline__ void store_bf16(const float (&sums)[F::kSums], const Matrix& out,
+                                           int first_channel, int rows, int destination, int first_lane,
+                                           std::byte* staging, Gate gate) {
   constexpr bool kGated = !std::is_same_v<Gate, Ungated>;
+  constexpr int kChunks = F::kStagedChunks;
+  constexpr int kPasses = kWarpRows * kChunks / kWarp;
   const int lane = threadIdx.x % kWarp;
-  // Two channels of one row, in a chunk of eight channels.
+  const auto staged = [&](int row, int chunk) {
+    return staging + (row * kChunks + (chunk ^ row * kChunks / 8 % kChunks)) * sizeof(uint4);
+  };
+  // Two channels of one row, in a chunk.
   const auto pair = [&](int chunk, int half) {
     const int i = (kGated ? 8 : 4) * chunk + 2 * half;
     if constexpr (kGated) {
@@ -114,60 +137,146 @@ __device__ __forceinline__ void store_bf16(const float (&sums)[kSums], const Mat
     }
   };
 #pragma unroll
-  for (int first = 0; first < (kGated ? 8 : 16); first += 8) {
+  for (int first = 0; first < F::kWidth / kChunkChannels / (kGated ? 2 : 1); first += kChunks) {
     __syncwarp();
 #pragma unroll
-    for (int chunk = 0; chunk < 8; chunk += 2) {
+    for (int chunk = 0; chunk < kChunks; chunk += 2) {
       const int at = first + chunk;
-      store_matrices(staging + swizzled(lane % kWarpRows, chunk + lane / kWarpRows),
+      store_matrices(staged(lane % kWarpRows, chunk + lane / kWarpRows),
                      {pair(at, 0), pair(at, 1), pair(at + 1, 0), pair(at + 1, 1)});
     }
     __syncwarp();
+    uint4 chunks[kPasses];
 #pragma unroll
-    for (int pass = 0; pass < kWarpRows / 4; ++pass) {
-      const int row = 4 * pass + lane / 8;
-      const int to = __shfl_sync(0xFFFFFFFF, destination, first_lane + row);
-      if (row < rows)
-        store_chunk(out, to, first_channel + 8 * (first + lane % 8), staging + swizzled(row, lane % 8));
+    for (int pass = 0; pass < kPasses; ++pass)
+      chunks[pass] = *reinterpret_cast<const uint4*>(staged((pass * kWarp + lane) / kChunks, lane % kChunks));
+    const int channel = first_channel + kChunkChannels * (first + lane % kChunks);
+    const bool whole = first_channel + kChunkChannels * (first + kChunks) <= out.cols;
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int row = (pass * kWarp + lane) / kChunks;
+      const int to = __shfl_sync(kAllLanes, destination, first_lane + row);
+      if (row < rows && whole) *reinterpret_cast<uint4*>(row_of<uint16_t>(out, to) + channel) = chunks[pass];
+    }
+    if (whole) continue;
+#pragma unroll 1
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int row = (pass * kWarp + lane) / kChunks;
+      const int to = __shfl_sync(kAllLanes, destination, first_lane + row);
+      if (row < rows) store_chunk(out, to, channel, staged(row, lane % kChunks));
     }
   }
 }
 
-__global__ void __launch_bounds__(kWideThreads, 1)
-    wide_fp8_product(const __grid_constant__ CUtensorMap input, const __grid_constant__ Product product,
-                     const __grid_constant__ WidePlan plan) {
-  extern __shared__ __align__(1024) std::byte memory[];
-  auto& shared = *reinterpret_cast<WideShared*>(memory);
-  Ring ring(product, plan, shared);
-  ring.run(input, [&](int group, const RowTile& tile, int panel) {
-    const int lane = threadIdx.x % kWarp;
-    const int destination = output_row(product, tile, first_row(group, lane / kWarpRows) + lane % kWarpRows);
-    float sums[kSlabs][kSums] = {};
-    sum_tile(ring, product, plan.steps, group, tile, panel, sums);
+template <class F>
+__device__ __forceinline__ void multiply_piece(typename F::Ring& ring, const Product& product,
+                                               const Fp8Plan& plan, int warp, std::byte* staging,
+                                               const Fp8Piece& piece) {
+  const RowTile& tile = piece.tile;
+  const int lane = threadIdx.x % kWarp;
+  // Asked for now and used after the sums, which hide the latency.
+  const int destination = output_row(product, tile, first_row(warp, lane / kWarpRows) + lane % kWarpRows);
+  const int group_row = warp / (kWarpgroup / kWarp) * kSlabRows;
+  float sums[F::kSlabs][F::kSums] = {};
+  if (tile.rows <= group_row) return sum_tile<F, 0>(ring, plan, warp, sums);
+  if (F::kSlabs > 1 && tile.rows > group_row + first_row(0, 1)) {
+    sum_tile<F, F::kSlabs>(ring, plan, warp, sums);
+  } else {
+    sum_tile<F, 1>(ring, plan, warp, sums);
+  }
 
-    const int channel = panel * product.weights.channels_per_panel();
-    std::byte* staging = shared.staging[group] + threadIdx.x % kWarpgroup / kWarp * kWarpRows * kTileRowBytes;
+  const int channel = product.weights.gated ? piece.first_weight_row / 2 : piece.first_weight_row;
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      const int rows = tile.rows - first_row(group, slab);
-      if (rows <= 0) break;
-      if (product.out.dtype == DType::kF32) {
-        store_f32(sums[slab], product.out, channel, tile, first_row(group, slab));
-      } else if (product.weights.gated) {
-        with_gate(product.gating, [&](auto gate) {
-          store_bf16(sums[slab], product.out, channel, rows, destination, slab * kWarpRows, staging, gate);
-        });
-      } else {
-        store_bf16(sums[slab], product.out, channel, rows, destination, slab * kWarpRows, staging, Ungated{});
-      }
+  for (int slab = 0; slab < F::kSlabs; ++slab) {
+    const int rows = tile.rows - first_row(warp, slab);
+    if (rows <= 0) break;
+    const auto store = [&](auto gate) {
+      store_bf16<F>(sums[slab], product.out, channel, rows, destination, slab * kWarpRows, staging, gate);
+    };
+    if (product.out.dtype == DType::kF32) {
+      store_f32(sums[slab], product.out, channel, tile, first_row(warp, slab));
+    } else if (product.weights.gated) {
+      with_gate(product.gating, store);
+    } else {
+      store(Ungated{});
     }
-  });
+  }
+}
+
+template <class F>
+__global__ void __launch_bounds__(kMaxGroups* kWarpgroup + F::kLoadingThreads, F::kWidest ? 1 : 2)
+    wide_fp8_product(const __grid_constant__ CUtensorMap input, const __grid_constant__ Product product,
+                     const __grid_constant__ Fp8Plan plan) {
+  extern __shared__ __align__(1024) std::byte shared[];
+  typename F::Ring ring(product, plan, shared);
+  if (threadIdx.x == kWarp) prefetch_map(input);
+  ring.set_up();
+
+  const int warp = uniform(threadIdx.x / kWarp);
+  const int loader = warp - plan.groups * kWarpgroup / kWarp;
+  if (loader >= 0) {
+    if constexpr (F::kWidest) shrink_registers<40>();
+    if (loader == 0) ring.stream_weights();
+    if (loader == 1) ring.stream_rows(input);
+    if (loader == 2) ring.stream_scales();
+    if (product.tiling.cluster > 1) cluster_sync();  // a block may not leave while a peer can still signal it
+  } else {
+    if constexpr (F::kWidest) grow_registers<232>();
+    wait_for_earlier_kernels();
+    let_next_kernel_start();
+    std::byte* staging = shared + plan.staging_at + warp * F::kWarpStagingBytes;
+    ring.for_each_piece(
+        [&](const Fp8Piece& piece) { multiply_piece<F>(ring, product, plan, warp, staging, piece); });
+    if (product.tiling.cluster > 1) cluster_sync();
+  }
+}
+
+template <class F>
+void launch(Queue& queue, const Product& product) {
+  const Tiling& tiling = product.tiling;
+  const int box_rows = product.grouped() ? kBoxRows : round_up(ceil_div(tiling.tile_rows, tiling.cluster), 8);
+  Fp8Plan plan = {
+      .steps = product.weights.tiles_per_panel,
+      .groups = F::kWidest || tiling.tile_rows > kSlabRows ? kMaxGroups : 1,
+      .step_bytes = F::Ring::kWeightBytes + round_up(tiling.tile_rows, box_rows) * kTileRowBytes,
+      .box_rows = box_rows,
+      .scale_pitch = round_up(tiling.tile_rows, kSlabRows) + 4,
+      .columns = ceil_div(product.weights.panels * kPanelRows, F::kWidth * tiling.cluster),
+      .band = product.grouped() ? 1 : tune(6, 8),
+      .prefetch_steps = tiling.prefetch_steps,
+  };
+  require(tiling.tile_rows <= F::kSlabs * kMaxGroups * kSlabRows,
+          "a tile of {} rows needs wider blocks than {}", tiling.tile_rows, F::kWidth);
+  const int scale_bytes =
+      static_cast<int>(sizeof(float)) * Fp8Header::kScaleBuffers * kScaleSteps * plan.scale_pitch;
+  // wgmma reads whole slabs.
+  const int after_stages =
+      std::max(scale_bytes + plan.groups * kWarpgroup / kWarp * F::kWarpStagingBytes,
+               (round_up(tiling.tile_rows, kSlabRows) - tiling.tile_rows) * kTileRowBytes);
+  const int room =
+      shared_bytes_for(F::kWidest ? 1 : tiling.sharers) - static_cast<int>(sizeof(Fp8Header)) - after_stages;
+  plan.stages = std::clamp(room / (F::kDepth * plan.step_bytes), 2, int{Fp8Header::kMaxStages});
+  plan.scales_at = static_cast<int>(sizeof(Fp8Header)) + plan.stages * F::kDepth * plan.step_bytes;
+  plan.staging_at = plan.scales_at + scale_bytes;
+
+  const int clusters =
+      std::min(std::max(queue.sm_count() * tune(7, 1) / tiling.cluster, 1), tiling.tiles * plan.columns);
+  queue.launch("wide_fp8_product", wide_fp8_product<F>,
+               {.grid = clusters * tiling.cluster,
+                .block = plan.groups * kWarpgroup + F::kLoadingThreads,
+                .shared_bytes = static_cast<size_t>(plan.scales_at + after_stages),
+                .cluster = tiling.cluster},
+               make_tensor_map(product.input, box_rows), product, plan);
 }
 
 }  // namespace
 
 void multiply_wide_fp8(Queue& queue, const Product& product) {
-  Ring::launch(queue, "wide_fp8_product", wide_fp8_product, product);
+  const int steps = product.weights.tiles_per_panel;
+  if (product.tiling.width == kWidestFp8) return launch<Form<kWidestFp8, 1>>(queue, product);
+  if (product.tiling.width == 64 || steps % 2 != 0) return launch<Form<64, 1>>(queue, product);
+  if (steps % 4 == 0 && tune(8, 4) == 4) return launch<Form<32, 4>>(queue, product);
+  launch<Form<32, 2>>(queue, product);
 }
 
 }  // namespace baleen::cuda

@@ -37,6 +37,13 @@ class Barrier {
   __device__ __forceinline__ void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
+  // Without a branch, so that it may stand between a product and its end.
+  __device__ __forceinline__ void arrive_if(bool condition) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
+                     address()),
+                 "r"(condition ? 1 : 0)
+                 : "memory");
+  }
   __device__ __forceinline__ void arrive_at_peer(uint32_t block) {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(peer_address(this, block)) : "memory");
   }
@@ -50,13 +57,24 @@ class Barrier {
   }
 
   // Waits for the end of the phase with this parity; a new barrier counts as having ended phase 1. A wait
-  // that outlasts the deadline faults, so a broken kernel becomes an error and not a hang.
+  // that outlasts the deadline faults, so a broken kernel becomes an error and not a hang. With the loop
+  // in C++, ptxas keeps less in uniform registers.
   __device__ __forceinline__ void wait(uint32_t parity) {
-    if (ended(parity)) return;
-    const uint32_t start = coarse_clock();
-    while (!ended(parity)) {
-      fault_if(coarse_clock() - start > kDeadlineTicks);
-    }
+    asm volatile(
+        "{ .reg .pred p; .reg .b32 start, now;\n"
+        "  mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+        "  @p bra done;\n"
+        "  mov.u32 start, %%clock_hi;\n"
+        "again:\n"
+        "  mov.u32 now, %%clock_hi;\n"
+        "  sub.u32 now, now, start;\n"
+        "  setp.gt.u32 p, now, %2;\n"
+        "  @p st.volatile.global.u32 [%3], 0;\n"
+        "  mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+        "  @!p bra again;\n"
+        "done: }" ::"r"(address()),
+        "r"(parity), "n"(kDeadlineTicks), "l"(uint64_t{0})
+        : "memory");
   }
 
   // The same question, answered at once.
@@ -76,22 +94,20 @@ class Barrier {
   // A tick is 2^32 cycles, a little over two seconds.
   static constexpr uint32_t kDeadlineTicks = 4;
 
-  static __device__ __forceinline__ uint32_t coarse_clock() {
-    uint32_t ticks;
-    asm volatile("mov.u32 %0, %%clock_hi;" : "=r"(ticks));
-    return ticks;
-  }
-  __device__ __forceinline__ bool ended(uint32_t parity) {
-    uint32_t done;
-    asm volatile(
-        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-        : "=r"(done)
-        : "r"(address()), "r"(parity)
-        : "memory");
-    return done != 0;
-  }
-
   uint64_t state_;
+};
+
+// A place in a ring of shared-memory stages.
+struct RingPosition {
+  int stage = 0;
+  uint32_t parity = 0;
+
+  __device__ __forceinline__ void advance(int stages) {
+    if (++stage == stages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
 };
 
 // Orders this thread's ordinary accesses to shared memory before those of wgmma and the copy engine.
@@ -123,6 +139,9 @@ __device__ __forceinline__ void cluster_sync() {
   cluster_arrive();
   cluster_wait();
 }
+
+// The same value in every lane, which the compiler may then keep in a uniform register.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
 
 // True in one lane of a converged warp.
 __device__ __forceinline__ bool elect_one() {

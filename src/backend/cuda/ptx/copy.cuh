@@ -30,8 +30,10 @@ __device__ __forceinline__ void load_bulk(void* to, const void* from, uint32_t b
       : "memory");
 }
 
-__device__ __forceinline__ void prefetch_to_l2(const void* from, uint32_t bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+__device__ __forceinline__ void prefetch_to_l2(const void* from, uint32_t bytes,
+                                               Reuse reuse = Reuse::kNormal) {
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from), "r"(bytes),
+               "l"(static_cast<uint64_t>(reuse)));
 }
 
 __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
@@ -57,6 +59,17 @@ __device__ __forceinline__ void multicast_box(void* to, const CUtensorMap& map, 
       : "memory");
 }
 
+// The same for a map of three axes, from the start of the first and the last.
+__device__ __forceinline__ void multicast_deep_box(void* to, const CUtensorMap& map, int y, Barrier& barrier,
+                                                   uint16_t blocks, Reuse reuse = Reuse::kNormal) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::"
+      "cache_hint "
+      "[%0], [%1, {%2, %3, %2}], [%4], %5, %6;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(0), "r"(y), "r"(barrier.address()), "h"(blocks), "l"(static_cast<uint64_t>(reuse))
+      : "memory");
+}
+
 __device__ __forceinline__ void copy_4_async(void* to, const void* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
@@ -66,6 +79,11 @@ __device__ __forceinline__ void copy_16_async(void* to, const void* from, bool v
                "r"(valid ? 16 : 0)
                : "memory");
 }
+__device__ __forceinline__ void copy_16_async(void* to, const void* from, bool valid, Reuse reuse) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(shared_address(to)),
+               "l"(from), "r"(valid ? 16 : 0), "l"(static_cast<uint64_t>(reuse))
+               : "memory");
+}
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int kPending>
 __device__ __forceinline__ void wait_for_copies() {
@@ -73,6 +91,12 @@ __device__ __forceinline__ void wait_for_copies() {
 }
 
 // Four 8 x 8 matrices of 16-bit values. Lanes 8i to 8i + 7 name the 16-byte rows of matrix i.
+__device__ __forceinline__ void load_matrices(uint32_t (&to)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
 __device__ __forceinline__ void store_matrices(void* row, const uint32_t (&from)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
                "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
