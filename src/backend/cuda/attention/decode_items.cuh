@@ -15,9 +15,6 @@ struct DecodeWork : DecodeArgs {
   bool every_token;  // is a key
   Divisor by_kv_heads;
   Divisor items_per_split;
-  // Keys that a single item reads should not push the partial results out of L2.
-  Reuse reuse =
-      rows.generated && items_per_split.value == kv_heads && tuning[19] == 0 ? Reuse::kOnce : Reuse::kNormal;
 
   DecodeWork(const DecodeArgs& args, int heads_per_item)
       : DecodeArgs(args),
@@ -271,7 +268,7 @@ struct Feed {
                   item.kv_head * kSlabs * kSlabWidth;
         }
         if (tile == 0) wait_for_earlier_kernels();
-        load_rows<kSlabs, Missing::kZero>(tiles().wait_until_free(tile), entry, work.reuse);
+        load_rows<kSlabs, Missing::kZero>(tiles().wait_until_free(tile), entry);
         tiles().fill_after_copies(tile);
         if (key == item.first_key) load_queries(work, item, turn);
       }

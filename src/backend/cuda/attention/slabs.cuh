@@ -79,8 +79,7 @@ enum class Missing : uint8_t { kZero, kSkip };
 // A warpgroup starts copying rows from anywhere in global memory. Each thread looks up one address, and eight
 // threads share each 128 bytes of it.
 template <int kSlabs, Missing kMissing, int kRows>
-__device__ __forceinline__ void load_rows(Slab<kRows>* slabs, const Bf16* located,
-                                          Reuse reuse = Reuse::kNormal) {
+__device__ __forceinline__ void load_rows(Slab<kRows>* slabs, const Bf16* located) {
   const int chunk = lane_index() % 8;
 #pragma unroll
   for (int i = 0; i < kRows / 16; ++i) {
@@ -91,7 +90,7 @@ __device__ __forceinline__ void load_rows(Slab<kRows>* slabs, const Bf16* locate
 #pragma unroll
     for (int s = 0; s < kSlabs; ++s) {
       copy_16_async(slabs[s].chunk(warp_of_group() * (kRows / 4) + owner, chunk),
-                    row + s * kSlabWidth + chunk * kChunkWidth, row != nullptr, reuse);
+                    row + s * kSlabWidth + chunk * kChunkWidth, row != nullptr);
     }
   }
 }

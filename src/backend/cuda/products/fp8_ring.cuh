@@ -28,7 +28,6 @@ struct Fp8Plan {
   int staging_at;
   int columns;  // pieces across the weights
   int band;     // tiles that cross the weights together, so that both stay in L2
-  int prefetch_steps;
 };
 
 struct alignas(1024) Fp8Header {
@@ -55,7 +54,10 @@ class Fp8Ring {
   static constexpr int kWeightBytes = kWidth * kTileRowBytes;
 
   __device__ Fp8Ring(const Product& product, const Fp8Plan& plan, std::byte* shared)
-      : product_(product), plan_(plan), header_(*reinterpret_cast<Fp8Header*>(shared)) {}
+      : product_(product),
+        plan_(plan),
+        // Or the compiler works the address out again at every step, from a slow register.
+        header_(*static_cast<Fp8Header*>(__cvta_shared_to_generic(uniform(shared_address(shared))))) {}
 
   __device__ __forceinline__ void set_up() {
     if (threadIdx.x < plan_.stages) {
@@ -84,43 +86,23 @@ class Fp8Ring {
 
   __device__ __forceinline__ void stream_weights() {
     const Reuse reuse = weight_reuse(product_);
-    const int ahead = plan_.prefetch_steps;
-    Fp8Piece piece = piece_at(blockIdx.x);
-    int prefetched = plan_.stages * kDepth;  // steps of this piece, and then of the next
-#pragma unroll 1
-    for (int index = blockIdx.x + gridDim.x; piece.tile.rows > 0; index += gridDim.x) {
-      const Fp8Piece next = piece_at(index);
-      const int end = next.tile.rows > 0 ? 2 * plan_.steps : plan_.steps;
-      const std::byte* const from = first_weights(piece);
-      const std::byte* const after = first_weights(next) - plan_.steps * kTileBytes;
-      const int apart = part_distance(piece);
-      const int next_apart = part_distance(next);
+    const TiledWeights& weights = product_.weights;
+    for_each_piece([&](const Fp8Piece& piece) {
+      const int row = piece.first_weight_row;
+      const std::byte* const from = weights.tile(piece.tile.weight * weights.panels + real_panel(row), 0) +
+                                    row % kPanelRows * kTileRowBytes;
+      const int apart = (real_panel(row + kPanelRows) - real_panel(row)) * plan_.steps * kTileBytes;
       for_each_stage([&](int step, std::byte* slot, Barrier& full) {
-        const int due = min(step + kDepth + ahead, end);
-        prefetched = max(prefetched, step + kDepth);
-        if (elect_one()) {
-          full.arrive_expecting(kDepth * kWeightBytes);
+        if (!elect_one()) return;
+        full.arrive_expecting(kDepth * kWeightBytes);
 #pragma unroll
-          for (int i = 0; i < kDepth * kParts; ++i) {
-            load_bulk(slot + i / kParts * plan_.step_bytes + i % kParts * kTileBytes,
-                      from + (step + i / kParts) * kTileBytes + i % kParts * apart, kWeightBytes / kParts,
-                      full, reuse);
-          }
-#pragma unroll 1
-          for (int at = prefetched; ahead > 0 && at < due; ++at) {
-#pragma unroll
-            for (int part = 0; part < kParts; ++part) {
-              prefetch_to_l2(
-                  (at < plan_.steps ? from + part * apart : after + part * next_apart) + at * kTileBytes,
-                  kWeightBytes / kParts, reuse);
-            }
-          }
+        for (int i = 0; i < kDepth * kParts; ++i) {
+          load_bulk(slot + i / kParts * plan_.step_bytes + i % kParts * kTileBytes,
+                    from + (step + i / kParts) * kTileBytes + i % kParts * apart, kWeightBytes / kParts, full,
+                    reuse);
         }
-        prefetched = max(prefetched, due);
       });
-      prefetched -= plan_.steps;
-      piece = next;
-    }
+    });
   }
 
   // Rows past the tile's end only reach sums that are dropped, whether they come or not.
@@ -181,10 +163,11 @@ class Fp8Ring {
     wait_for_copies<0>();
   }
 
-  // For a multiplying warpgroup. Calls multiply(stage, its scales, release) for each stage of a piece, which
-  // calls release() once it has finished with the stage.
+  // For a multiplying warpgroup. Calls multiply(stage, its scales, look_ahead, release) for each stage of a
+  // piece. That calls look_ahead() while its last products run, and release() once they have ended.
   template <class Multiply>
   __device__ __forceinline__ void consume(Multiply multiply) {
+    bool arrived = false;
 #pragma unroll 1
     for (int first = 0; first < plan_.steps;
          first += kScaleSteps, scales_.advance(Fp8Header::kScaleBuffers)) {
@@ -193,18 +176,27 @@ class Fp8Ring {
       int left = min(kScaleSteps, plan_.steps - first);
 #pragma unroll 1
       do {
-        header_.full[position_.stage].wait(position_.parity);
-        multiply(stage(), scales, [&] {
-          const int lane = threadIdx.x % kWarp;
-          if (lane < cluster()) header_.empty[position_.stage].arrive_at_peer(lane);
-        });
+        if (!arrived) {
+          const int t = clock();
+          header_.full[position_.stage].wait(position_.parity);
+          waited += clock() - t;
+          if (first_ == 0) first_ = clock();
+        }  // TUNE
+        const std::byte* own = stage();
+        Barrier& empty = header_.empty[position_.stage];
         position_.advance(plan_.stages);
+        multiply(
+            own, scales, [&] { arrived = header_.full[position_.stage].has_ended(position_.parity); },
+            [&] {
+              if (const int lane = threadIdx.x % kWarp; lane < cluster()) empty.arrive_at_peer(lane);
+            });
         scales += kDepth * plan_.scale_pitch;
       } while ((left -= kDepth) > 0);
       header_.scales_empty[scales_.stage].arrive();
     }
   }
 
+  int waited = 0, first_ = 0;  // TUNE
  private:
   __device__ int cluster() const { return product_.tiling.cluster; }
   __device__ std::byte* shared() const { return reinterpret_cast<std::byte*>(&header_); }
@@ -219,14 +211,6 @@ class Fp8Ring {
   // The sums of a panel past the end are dropped.
   __device__ int real_panel(int weight_row) const {
     return min(weight_row / kPanelRows, product_.weights.panels - 1);
-  }
-  __device__ const std::byte* first_weights(const Fp8Piece& piece) const {
-    return product_.weights.tile(
-               piece.tile.weight * product_.weights.panels + real_panel(piece.first_weight_row), 0) +
-           piece.first_weight_row % kPanelRows * kTileRowBytes;
-  }
-  __device__ int part_distance(const Fp8Piece& piece) const {
-    return piece.first_weight_row / kPanelRows + 1 < product_.weights.panels ? plan_.steps * kTileBytes : 0;
   }
 
   // `index` counts blocks, so that those of a cluster have the same tile.

@@ -6,6 +6,38 @@
 
 namespace baleen::cuda {
 
+namespace {
+
+// The blocks that end their last wave soonest, by what a step of each kind was measured to take.
+Tiling dense_fp8_tiling(const TiledWeights& weights, int rows, int sm_count) {
+  struct Block {
+    int width;
+    int tile_rows;
+    int step_ns;
+  };
+  constexpr Block kBlocks[] = {{32, 32, 125},  {32, 64, 150},   {64, 64, 230},   {64, 128, 300},
+                               {128, 64, 340}, {128, 128, 430}, {128, 192, 750}, {128, 256, 800}};
+  Tiling best;
+  int64_t least = std::numeric_limits<int64_t>::max();
+  for (const Block& block : kBlocks) {
+    const int tiles = ceil_div(rows, block.tile_rows);
+    const int blocks = tiles * ceil_div(weights.panels * kPanelRows, block.width);
+    const int64_t cost = int64_t{ceil_div(blocks, sm_count)} * (weights.tiles_per_panel + 2) * block.step_ns;
+    if (cost >= least) continue;
+    least = cost;
+    best = {Kernel::kWide,
+            std::min(block.tile_rows, round_up(rows, 8)),
+            tiles,
+            0,
+            block.width,
+            block.width == kWidestFp8 && tiles > 1 ? 2 : 1,
+            block.width == 64 && rows > 64 ? 1 : 2};
+  }
+  return best;
+}
+
+}  // namespace
+
 int narrow_tile_rows(int rows) {
   return std::clamp(static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows))), 8, kMaxNarrowRows);
 }
@@ -43,6 +75,8 @@ Tiling dense_tiling(const Product& product, int sm_count) {
   if (tuning[0] > 0 && arithmetic_of(product) == Arithmetic::kFp8)
     return {Kernel::kWide, tuning[1], ceil_div(rows, tuning[1]), 0, tuning[0], tuning[2],
             tune(3, 2),    tuning[4]};  // TUNE
+  if (arithmetic_of(product) == Arithmetic::kFp8 && rows > 16)
+    return dense_fp8_tiling(product.weights, rows, sm_count);
   const int clusters = sm_count / 2;
   const int columns = ceil_div(product.weights.panels, kWidePanels);
   if (rows <= kMaxNarrowRows || 2 * columns * ceil_div(rows, kMaxNarrowRows) <= clusters) {
@@ -71,6 +105,7 @@ Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots, int expecte
   Tiling tiling = {Kernel::kNarrow, narrow_tile_rows(std::min(slots, 4 * mean))};
   const int most_narrow = has_nibbles(weights_of(arithmetic)) ? 48 : 32;
   if (mean > most_narrow) tiling = {Kernel::kWide, mean <= 64 ? 128 : max_wide_rows(arithmetic)};
+  if (arithmetic == Arithmetic::kFp8 && mean <= 192) tiling.cluster = 1;
   if (tuning[10] > 0 && arithmetic == Arithmetic::kFp8)
     tiling = {Kernel::kWide, tuning[11], 0, 0, tuning[10], tuning[12], tune(13, 2), tuning[14]};  // TUNE
   const auto most_tiles = [&](int picks) {

@@ -6,6 +6,7 @@
 
 #include "backend/cuda/products/fp8_ring.cuh"
 #include "backend/cuda/products/output.cuh"
+#include "backend/cuda/ptx/system.cuh"
 #include "backend/cuda/runtime/tensor_map.h"
 #include "core/error.h"
 
@@ -16,8 +17,10 @@ constexpr int kMaxGroups = 2;
 constexpr int kWarpRows = 16;
 constexpr int kChunkChannels = 8;
 
-template <int kBlockWidth, int kStageSteps>
+__device__ int debug[8];
+template <int kBlockWidth, int kStageSteps, bool kT = false>
 struct Form {
+  static constexpr bool kTurns = kT;
   static constexpr int kWidth = kBlockWidth;
   static constexpr int kDepth = kStageSteps;
   static constexpr int kSums = kWidth / 2;
@@ -50,50 +53,66 @@ struct StepScales {
 // The first kBusy of the warpgroup's slabs have rows.
 template <class F, int kBusy>
 __device__ __forceinline__ void sum_tile(typename F::Ring& ring, const Fp8Plan& plan, int warp,
-                                         float (&sums)[F::kSlabs][F::kSums]) {
+                                         float (&sums)[F::kSlabs][F::kSums], int both = 0) {
+  const int group = warp / 4;
+  if (F::kTurns && both && group == 1) arrive_threads(1, 256);
   const int own_scales = first_row(warp, 0) + threadIdx.x % kWarp / 4 * 2;
   const int own_rows = F::Ring::kWeightBytes + warp / (kWarpgroup / kWarp) * kSlabRows * kTileRowBytes;
-  ring.consume([&](const std::byte* stage, const float* scales, auto release) {
-    const auto start = [&](float (&partial)[F::kSums], int step, int slab) -> StepScales {
+  ring.consume([&](const std::byte* stage, const float* scales, auto look_ahead, auto release) {
+    const auto start = [&](float (&partial)[F::kSums], int step, int slab) {
       const std::byte* weights = stage + step * plan.step_bytes;
       wgmma_fence();
       issue_fp8(partial, weights + own_rows + slab * kMaxGroups * kSlabRows * kTileRowBytes, weights);
       wgmma_commit();
-      const float* own = scales + step * plan.scale_pitch;
-      return {*reinterpret_cast<const float2*>(own + own_scales + first_row(0, slab)),
-              *reinterpret_cast<const float2*>(own + plan.scale_pitch - 4)};
     };
+    // All at once, or a load would hold up an instruction that comes after it.
+    StepScales factors[F::kDepth * F::kSlabs];
+#pragma unroll
+    for (int i = 0; i < F::kDepth * kBusy; ++i) {
+      const float* own = scales + i / F::kSlabs * plan.scale_pitch;
+      factors[i] = {*reinterpret_cast<const float2*>(own + own_scales + first_row(0, i % F::kSlabs)),
+                    *reinterpret_cast<const float2*>(own + plan.scale_pitch - 4)};
+    }
     if constexpr (kBusy == 0) {
+      look_ahead();
       release();
     } else if constexpr (F::kDepth == 1) {
 #pragma unroll
       for (int slab = 0; slab < kBusy; ++slab) {
         float partial[F::kSums];
-        const StepScales factors = start(partial, 0, slab);
+        if (F::kTurns && both && slab < both) sync_threads(1 + group, 256);
+        start(partial, 0, slab);
+        if (F::kTurns && both && slab < both) arrive_threads(2 - group, 256);
+        if (slab == kBusy - 1) look_ahead();
         wgmma_wait<0>();
         pin(partial);
         if (slab == kBusy - 1) release();
-        factors.add(partial, sums[slab]);
+        factors[slab].add(partial, sums[slab]);
         pin(sums[slab]);
       }
     } else {
       float partials[2][F::kSums];
-      StepScales factors[2] = {start(partials[0], 0, 0)};
+      start(partials[0], 0, 0);
 #pragma unroll
       for (int step = 0; step < F::kDepth; ++step) {
         if (step + 1 < F::kDepth) {
-          factors[(step + 1) % 2] = start(partials[(step + 1) % 2], step + 1, 0);
+          start(partials[(step + 1) % 2], step + 1, 0);
           wgmma_wait<1>();
         } else {
+          look_ahead();
           wgmma_wait<0>();
           release();
         }
         pin(partials[step % 2]);
-        factors[step % 2].add(partials[step % 2], sums[0]);
+        factors[step].add(partials[step % 2], sums[0]);
         pin(sums[0]);
       }
     }
   });
+  if (F::kTurns && both) {
+    sync_threads(1 + group, 256);
+    if (group == 0) arrive_threads(2, 256);
+  }
 }
 
 template <int kSums>
@@ -178,11 +197,12 @@ __device__ __forceinline__ void multiply_piece(typename F::Ring& ring, const Pro
   const int destination = output_row(product, tile, first_row(warp, lane / kWarpRows) + lane % kWarpRows);
   const int group_row = warp / (kWarpgroup / kWarp) * kSlabRows;
   float sums[F::kSlabs][F::kSums] = {};
+  const int both = tile.rows > 192 ? 2 : tile.rows > 64 ? 1 : 0;
   if (tile.rows <= group_row) return sum_tile<F, 0>(ring, plan, warp, sums);
   if (F::kSlabs > 1 && tile.rows > group_row + first_row(0, 1)) {
-    sum_tile<F, F::kSlabs>(ring, plan, warp, sums);
+    sum_tile<F, F::kSlabs>(ring, plan, warp, sums, both);
   } else {
-    sum_tile<F, 1>(ring, plan, warp, sums);
+    sum_tile<F, 1>(ring, plan, warp, sums, both);
   }
 
   const int channel = product.weights.gated ? piece.first_weight_row / 2 : piece.first_weight_row;
@@ -224,9 +244,17 @@ __global__ void __launch_bounds__(kMaxGroups* kWarpgroup + F::kLoadingThreads, F
     if constexpr (F::kWidest) grow_registers<232>();
     wait_for_earlier_kernels();
     let_next_kernel_start();
+    const int t0 = clock();
+    const int n0 = global_time_ns();
     std::byte* staging = shared + plan.staging_at + warp * F::kWarpStagingBytes;
     ring.for_each_piece(
         [&](const Fp8Piece& piece) { multiply_piece<F>(ring, product, plan, warp, staging, piece); });
+    if (threadIdx.x + blockIdx.x == 0) {
+      debug[0] = clock() - t0;
+      debug[1] = (int)global_time_ns() - n0;
+      debug[2] = ring.waited;
+      debug[3] = ring.first_ - t0;
+    }
     if (product.tiling.cluster > 1) cluster_sync();
   }
 }
@@ -243,7 +271,6 @@ void launch(Queue& queue, const Product& product) {
       .scale_pitch = round_up(tiling.tile_rows, kSlabRows) + 4,
       .columns = ceil_div(product.weights.panels * kPanelRows, F::kWidth * tiling.cluster),
       .band = product.grouped() ? 1 : tune(6, 8),
-      .prefetch_steps = tiling.prefetch_steps,
   };
   require(tiling.tile_rows <= F::kSlabs * kMaxGroups * kSlabRows,
           "a tile of {} rows needs wider blocks than {}", tiling.tile_rows, F::kWidth);
@@ -271,7 +298,14 @@ void launch(Queue& queue, const Product& product) {
 
 }  // namespace
 
+void read_debug(int* out) {
+  cudaMemcpyFromSymbol(out, debug, 32);
+  int z[8] = {};
+  cudaMemcpyToSymbol(debug, z, 32);
+}
 void multiply_wide_fp8(Queue& queue, const Product& product) {
+  if (product.tiling.width == kWidestFp8 && tuning[9])
+    return launch<Form<kWidestFp8, 1, true>>(queue, product);
   const int steps = product.weights.tiles_per_panel;
   if (product.tiling.width == kWidestFp8) return launch<Form<kWidestFp8, 1>>(queue, product);
   if (product.tiling.width == 64 || steps % 2 != 0) return launch<Form<64, 1>>(queue, product);

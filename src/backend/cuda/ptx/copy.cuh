@@ -79,11 +79,6 @@ __device__ __forceinline__ void copy_16_async(void* to, const void* from, bool v
                "r"(valid ? 16 : 0)
                : "memory");
 }
-__device__ __forceinline__ void copy_16_async(void* to, const void* from, bool valid, Reuse reuse) {
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(shared_address(to)),
-               "l"(from), "r"(valid ? 16 : 0), "l"(static_cast<uint64_t>(reuse))
-               : "memory");
-}
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int kPending>
 __device__ __forceinline__ void wait_for_copies() {
