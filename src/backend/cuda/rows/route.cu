@@ -7,6 +7,7 @@
 #include <bit>
 #include <limits>
 
+#include "backend/cuda/products/gating.cuh"
 #include "backend/cuda/rows/octet.cuh"
 #include "backend/cuda/rows/rows.h"
 #include "backend/cuda/target/device.cuh"
@@ -37,7 +38,7 @@ template <int kSlots>
 __device__ void score(RoutingRule::Score kind, float (&values)[kSlots]) {
   if (kind == RoutingRule::Score::kSigmoid) {
 #pragma unroll
-    for (float& value : values) value = 1.0F / (1.0F + expf(-value));
+    for (float& value : values) value = sigmoid(value);
     return;
   }
   if (kind == RoutingRule::Score::kRootSoftplus) {
@@ -89,7 +90,7 @@ __device__ bool group_is_kept(const RoutingRule& rule, int group, int group_lane
 
 // Turns the warp's `picks` largest keys into kGone. Returns how many of them lie in earlier lanes.
 template <int kSlots>
-__device__ int pick(int picks, uint32_t (&keys)[kSlots]) {
+__device__ int pick_among_equals(int picks, uint32_t (&keys)[kSlots]) {
   const unsigned earlier_lanes = (1U << threadIdx.x % kWarp) - 1;
   int earlier = 0;
 #pragma unroll 1
@@ -111,7 +112,48 @@ __device__ int pick(int picks, uint32_t (&keys)[kSlots]) {
   return earlier;
 }
 
+// The same, sooner where no two of those keys are equal. A round then only finds the next key down: less
+// the last, the smaller keys wrap around to the top, in their order.
 template <int kSlots>
+__device__ int pick(int picks, uint32_t (&keys)[kSlots]) {
+  uint32_t least = 0;
+#pragma unroll 1
+  for (int round = 0; round < picks; ++round) {
+    uint32_t nearest[2] = {};
+#pragma unroll
+    for (int i = 0; i < kSlots; ++i) nearest[i % 2] = max(nearest[i % 2], keys[i] - least);
+    least += __reduce_max_sync(kAllLanes, max(nearest[0], nearest[1]));
+  }
+  int own = 0;
+#pragma unroll
+  for (const uint32_t key : keys) own += key >= least ? 1 : 0;
+  int all = 0;
+  int earlier = 0;
+#pragma unroll
+  for (int bit = 1; bit <= kSlots; bit *= 2) {
+    const uint32_t lanes = __ballot_sync(kAllLanes, (own & bit) != 0);
+    all += bit * __popc(lanes);
+    earlier += bit * __popc(lanes & ((1U << threadIdx.x % kWarp) - 1));
+  }
+  if (all != picks) return pick_among_equals(picks, keys);
+#pragma unroll
+  for (uint32_t& key : keys) key = key >= least ? kGone : key;
+  return earlier;
+}
+
+// With kFull every slot of every lane has an expert, and is read with its neighbours.
+template <int kSlots, bool kFull>
+__device__ __forceinline__ void load_slots(const float* from, int count, float (&values)[kSlots]) {
+  struct alignas(kSlots % 4 == 0 ? 16 : 8) Run {
+    float at[kSlots];
+  };
+  Run run;
+  if (kFull) run = *reinterpret_cast<const Run*>(from);
+#pragma unroll
+  for (int i = 0; i < kSlots; ++i) values[i] = kFull ? run.at[i] : i < count ? from[i] : -kInfinity;
+}
+
+template <int kSlots, bool kFull>
 __global__ void __launch_bounds__(kThreads) route_rows(RouteArgs args, LaneLayout layout) {
   __shared__ int2 gathered[kThreads / kWarp][kMaxPicks];
   let_next_kernel_start();
@@ -121,21 +163,20 @@ __global__ void __launch_bounds__(kThreads) route_rows(RouteArgs args, LaneLayou
   const int group = lane >> (__ffs(layout.group_lanes) - 1);
   const int offset = (lane & (layout.group_lanes - 1)) * layout.lane_experts;
   const int first = group * layout.group_size + offset;
-  const int count = group < rule.groups ? min(layout.lane_experts, layout.group_size - offset) : 0;
+  const int count = kFull                 ? kSlots
+                    : group < rule.groups ? min(layout.lane_experts, layout.group_size - offset)
+                                          : 0;
 
   float choices[kSlots];
 #pragma unroll
-  for (int i = 0; i < kSlots; ++i) {
-    choices[i] = i >= count ? -kInfinity : args.bias != nullptr ? args.bias[first + i] : 0.0F;
-  }
+  for (int i = 0; i < kSlots; ++i) choices[i] = i >= count ? -kInfinity : 0.0F;
+  if (args.bias != nullptr) load_slots<kSlots, kFull>(args.bias + first, count, choices);
   wait_for_earlier_kernels();
   if (row >= args.logits.rows) return;
 
   const bool padding = args.positions[row] < 0;
   float scores[kSlots];
-#pragma unroll
-  for (int i = 0; i < kSlots; ++i)
-    scores[i] = i < count ? row_of<float>(args.logits, row)[first + i] : -kInfinity;
+  load_slots<kSlots, kFull>(row_of<float>(args.logits, row) + first, count, scores);
   bool finite = true;
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) finite &= i >= count || isfinite(scores[i]);
@@ -185,11 +226,16 @@ void route(Queue& queue, const RouteArgs& args) {
   const int group_size = args.rule.experts / args.rule.groups;
   const int group_lanes = kWarp / static_cast<int>(std::bit_ceil(static_cast<unsigned>(args.rule.groups)));
   const LaneLayout layout = {group_size, group_lanes, ceil_div(group_size, group_lanes)};
+  const auto fills = [&](int slots) {
+    return layout.lane_experts == slots && args.rule.experts == slots * kWarp &&
+           reinterpret_cast<uintptr_t>(args.bias) % sizeof(float4) == 0;
+  };
   // Up to half the lanes are idle where the groups are not a power of two.
-  const auto kernel = layout.lane_experts <= 2    ? route_rows<2>
-                      : layout.lane_experts <= 8  ? route_rows<8>
-                      : layout.lane_experts <= 12 ? route_rows<12>
-                                                  : route_rows<2 * kMaxExperts / kWarp>;
+  const auto kernel = layout.lane_experts <= 2    ? route_rows<2, false>
+                      : fills(8)                  ? route_rows<8, true>
+                      : fills(12)                 ? route_rows<12, true>
+                      : layout.lane_experts <= 12 ? route_rows<12, false>
+                                                  : route_rows<2 * kMaxExperts / kWarp, false>;
   queue.launch("route_rows", kernel,
                {.grid = ceil_div(args.logits.rows, kThreads / kWarp), .block = kThreads}, args, layout);
 }
