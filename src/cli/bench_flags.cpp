@@ -70,6 +70,7 @@ FlagGroup kernels_bench_flags() {
               {"--repeats", "N", "Report the median of this many runs (default 5)",
                [](auto& a, auto& s) { s.kernels.repeats = a.integer(1, 1000); }},
               device_flag(),
+              kernel_set_flag(),
               threads_flag(),
               json_flag(),
           }};

@@ -26,6 +26,7 @@ baleen_library(cuda
   PUBLIC baleen_cuda_sizes baleen_ops
   PRIVATE baleen_turns CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_compile_definitions(baleen_cuda PUBLIC BALEEN_HAS_CUDA)
+target_compile_options(baleen_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>)
 list(JOIN BALEEN_CUDA_TARGETS "," targets)
 set_property(SOURCE runtime/nvidia.cpp PROPERTY COMPILE_DEFINITIONS BALEEN_CUDA_TARGETS=${targets})
 

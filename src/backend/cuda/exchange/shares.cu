@@ -121,7 +121,7 @@ __global__ void __launch_bounds__(kRowThreads)
 }
 
 // For kColumns, `blockIdx.y` is the member.
-__global__ void __launch_bounds__(kRowThreads)
+__global__ void __launch_bounds__(kRowThreads, 1)
     join_shares(const __grid_constant__ MergeArgs args, int record_bytes) {
   let_next_kernel_start();
   const Now now(args.turn);

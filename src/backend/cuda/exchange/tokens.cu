@@ -10,6 +10,11 @@
 namespace baleen::cuda {
 namespace {
 
+#ifdef BALEEN_AMPERE
+constexpr int kCollectingBlocks = 1;  // on a multiprocessor; two would spill
+#else
+[[maybe_unused]] constexpr int kCollectingBlocks = 2;
+#endif
 constexpr int kSurveyThreads = 512;
 constexpr int kSurveyRecords = kSurveyThreads / kMaxPicks;  // of a block at a time, with a lane for each pick
 
@@ -269,7 +274,7 @@ __global__ void __launch_bounds__(kSurveyThreads)
 }
 
 // A block that sees a fault still lists its visits' picks, as the block that sets the count may not have.
-__global__ void __launch_bounds__(kRowThreads, 2)
+__global__ void __launch_bounds__(kRowThreads, kCollectingBlocks)
     collect_rows(const __grid_constant__ CollectArgs args, TokenShape shape) {
   let_next_kernel_start();
   const Now now(args.turn);

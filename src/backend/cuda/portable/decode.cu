@@ -1,8 +1,8 @@
 // Attention for rows with keys of their own (attention/decode.h), bound by reading the cache. A block takes
 // one split of one row, for 16 query heads that share their keys, in tiles of 32 keys.
 //
-// A latent's sums are too many for one wave. So each of four waves scores half the keys over half the
-// channels, all add those up and work out the same softmax, and each mixes a quarter of the channels.
+// A latent's sums are too many for one wave. So each wave scores half the keys over some of the
+// channels, all add those up and work out the same softmax, and each mixes its share of the channels.
 
 #include "backend/cuda/portable/mixture.cuh"
 #include "backend/cuda/portable/paged_keys.cuh"
@@ -13,8 +13,6 @@ namespace {
 
 using attention::DecodeArgs;
 
-constexpr int kWaves = 4;
-constexpr int kThreads = kWaves * Lanes::kCount;
 constexpr int kHeads = kFragmentRows;
 constexpr int kKeys = 2 * kFragmentRows;
 
@@ -23,7 +21,9 @@ template <int kKey, int kValue, int kValueStart>
 struct Entry {
   static constexpr int kKeyWidth = kKey;
   static constexpr int kWidth = std::max(kKey, kValueStart + kValue);
-  static constexpr int kWaveRuns = kKey / kRunWidth / 2;
+  static constexpr int kThreads = kValue > 128 ? 256 : 4 * Lanes::kCount;
+  static constexpr int kWaves = kThreads / Lanes::kCount;
+  static constexpr int kRuns = kKey / kRunWidth;
   static constexpr int kWaveFragments = kValue / kFragmentRows / kWaves;
   static constexpr int kFirstValueFragment = kValueStart / kFragmentRows;
 
@@ -35,8 +35,10 @@ struct Entry {
 };
 
 template <class Entry, bool kFp8>
-__global__ void __launch_bounds__(kThreads, 2) decode_kernel(const __grid_constant__ DecodeArgs args) {
+__global__ void __launch_bounds__(Entry::kThreads, 1) decode_kernel(const __grid_constant__ DecodeArgs args) {
   auto& shared = shared_as<typename Entry::Shared>();
+  constexpr int kThreads = Entry::kThreads;
+  constexpr int kParts = Entry::kWaves / 2;  // of the channels
   let_next_kernel_start();
   const attention::Partials& partials = args.partials;
   const int row = blockIdx.y;
@@ -68,18 +70,18 @@ __global__ void __launch_bounds__(kThreads, 2) decode_kernel(const __grid_consta
   const auto attend = [&](int key) {
     Sums<> part = {};
 #pragma unroll
-    for (int i = 0; i < Entry::kWaveRuns; ++i) {
-      const int run = 2 * i + wave / 2;
-      multiply_add_bf16(part, shared.queries.left(0, run), shared.tile.right(wave % 2, run));
+    for (int i = 0; i < Entry::kRuns; i += kParts) {
+      const int run = i + wave / 2;
+      if (i + kParts <= Entry::kRuns || run < Entry::kRuns)
+        multiply_add_bf16(part, shared.queries.left(0, run), shared.tile.right(wave % 2, run));
     }
     shared.scores[wave][wave_lane()] = part;
     __syncthreads();
-    Sums<> scores[2];
+    Sums<> scores[2] = {};
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const Sums<> low = shared.scores[half][wave_lane()];
-      const Sums<> high = shared.scores[half + 2][wave_lane()];
-      for_each_own([&](int own, int i) { scores[half].at[own][i] = low.at[own][i] + high.at[own][i]; });
+    for (int other = 0; other < Entry::kWaves; ++other) {
+      const Sums<> theirs = shared.scores[other][wave_lane()];
+      for_each_own([&](int own, int i) { scores[other % 2].at[own][i] += theirs.at[own][i]; });
     }
     hide_after(scores, [&](int /*own*/) { return last_key - key; });
     mixture.add(scores, args.scale, [&](int fragment, int run) {
@@ -107,7 +109,8 @@ void decode(Queue& queue, const DecodeArgs& args) {
   const dim3 grid(args.kv_heads * ceil_div(group, kHeads), args.rows.count,
                   args.partials.splitting.max_splits);
   queue.launch("portable decode", args.cache.fp8 ? decode_kernel<Entry, true> : decode_kernel<Entry, false>,
-               {.grid = grid, .block = kThreads, .shared_bytes = sizeof(typename Entry::Shared)}, args);
+               {.grid = grid, .block = Entry::kThreads, .shared_bytes = sizeof(typename Entry::Shared)},
+               args);
 }
 
 }  // namespace

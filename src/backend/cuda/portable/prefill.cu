@@ -16,6 +16,7 @@ using namespace attention;
 
 constexpr int kThreads = kPrefillRows / kFragmentRows * Lanes::kCount;
 constexpr int kKeys = 64;
+constexpr int kPartKeys = 32;  // that a wave has registers to score at once
 constexpr int kKeyThreads = kThreads / kKeys;
 constexpr int kMostStages = 3;
 static_assert(kPrefillKeys % kKeys == 0);
@@ -117,20 +118,25 @@ __global__ void __launch_bounds__(kThreads, 1)
   };
   const auto attend = [&](int step, const std::byte* stage, auto refill) {
     const auto& tile = *reinterpret_cast<const Tile*>(stage);
-    const int diagonal = segment.first_position + first - piece.first_key - step * kKeys;
-    if (first >= segment.rows || diagonal <= -kFragmentRows) return refill();
-    Sums<> scores[kKeys / kFragmentRows] = {};
-#pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-#pragma unroll
-      for (int f = 0; f < kKeys / kFragmentRows; ++f)
-        multiply_add_bf16(scores[f], queries[run], tile.right(f, Token::key_run(run)));
-    }
     refill();
-    if (diagonal < kKeys - 1) hide_after(scores, [&](int own) { return diagonal + left_row(own); });
-    mixture.add(scores, args.scale, [&](int fragment, int run) {
-      return tile.transposed(kValueFragments + fragment, run, Depth::kAsSummed);
-    });
+#pragma unroll 1
+    for (int part = 0; part < kKeys / kPartKeys; ++part) {
+      const int diagonal = segment.first_position + first - piece.first_key - step * kKeys - part * kPartKeys;
+      if (first >= segment.rows || diagonal <= -kFragmentRows) return;
+      constexpr int kCount = kPartKeys / kFragmentRows;
+      Sums<> scores[kCount] = {};
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) {
+#pragma unroll
+        for (int f = 0; f < kCount; ++f)
+          multiply_add_bf16(scores[f], queries[run], tile.right(part * kCount + f, Token::key_run(run)));
+      }
+      if (diagonal < kPartKeys - 1) hide_after(scores, [&](int own) { return diagonal + left_row(own); });
+      mixture.add(scores, args.scale, [&](int fragment, int run) {
+        return tile.transposed(kValueFragments + fragment, part * kPartKeys / kRunWidth + run,
+                               Depth::kAsSummed);
+      });
+    }
   };
   run_pipeline<kCopies, kMostStages>(
       stages, ceil_div(end_key - piece.first_key, kKeys), [](int /*step*/, auto /*copy*/) {}, copy_keys,

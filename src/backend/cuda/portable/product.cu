@@ -113,15 +113,12 @@ class RowCopies {
   static constexpr int kCount = kOwn * Block::kSlabs;
 
   __device__ __forceinline__ RowCopies(const Product& product, const RowTile& tile)
-      : rows_(tile.rows),
+      : input_(product.input),
+        rows_(tile.rows),
         row_bytes_(product.weights.shape.cols * Block::Format::kRowValueBytes),
         slab_bytes_(Block::slab_rows(product.tile_rows) * kSlabBytes) {
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
-      const int64_t source = input_row(product, tile, row(i));
-      from_[i] = static_cast<const std::byte*>(product.input.data) +
-                 source * product.input.stride * Block::Format::kRowValueBytes;
-    }
+    for (int i = 0; i < kOwn; ++i) sources_[i] = input_row(product, tile, row(i));
   }
 
   template <class Copy>
@@ -130,11 +127,13 @@ class RowCopies {
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
       if (row(i) >= rows_) continue;
+      const auto* from = static_cast<const std::byte*>(input_.data) +
+                         int64_t{sources_[i]} * (input_.stride * Block::Format::kRowValueBytes);
 #pragma unroll
       for (int slab = 0; slab < Block::kSlabs; ++slab) {
         const int byte = (stage * Block::kSlabs + slab) * kSlabBytes + threadIdx.x % 8 * 16;
         copy(BandCopies<Block>::kCount + i * Block::kSlabs + slab,
-             Block::kWeightBytes + slab * slab_bytes_ + swizzled(row(i), threadIdx.x % 8), from_[i] + byte,
+             Block::kWeightBytes + slab * slab_bytes_ + swizzled(row(i), threadIdx.x % 8), from + byte,
              byte < row_bytes_);
       }
     }
@@ -143,7 +142,8 @@ class RowCopies {
  private:
   static __device__ __forceinline__ int row(int i) { return i * kRowsAtOnce + threadIdx.x / 8; }
 
-  const std::byte* from_[kOwn];
+  const Matrix& input_;
+  int sources_[kOwn];
   int rows_;
   int row_bytes_;
   int slab_bytes_;
@@ -155,6 +155,7 @@ class Wave {
   using Format = typename Block::Format;
   static constexpr int kBands = Block::kWaveBands;
   static constexpr int kFragments = Block::kWaveFragments;
+  using AllSums = Sums<typename Format::Sum>[kFragments][kBands];
 
  public:
   __device__ __forceinline__ Wave(const Product& product, const RowTile& tile)
@@ -162,9 +163,7 @@ class Wave {
     if constexpr (Format::kBlockScales) {
       const TiledWeights& weights = product.weights;
       const int panel = min(band_of_weight(0) / kPanelBands, weights.panels - 1);
-#pragma unroll
-      for (int half = 0; half < 2; ++half)
-        block_scales_[half] = weights.panel_scales(tile.weight, panel, half);
+      block_scales_ = static_cast<int>(weights.panel_scales(tile.weight, panel, 0) - weights.scales);
     }
     if constexpr (Format::kBlockScales && Format::kRowScales) {
       for_each_row([&](int fragment, int own, int row) {
@@ -189,10 +188,7 @@ class Wave {
       for (int step = 0; step < Block::kSteps; ++step)
         add_scaled<kUsed>(stage, step, index * Block::kSteps + step);
     } else {
-      constexpr int kAtOnce = kBands * kFragments * Format::kTerms == 1 ? 4 : 1;
-#pragma unroll
-      for (int run = 0; run < Block::kSteps * Format::kStepRuns; run += kAtOnce)
-        add_runs<kUsed, kAtOnce>(stage, run);
+      add_runs<kUsed, Block::kSteps * Format::kStepRuns>(sums_, stage, 0);
     }
     if (late) refill();
   }
@@ -245,66 +241,58 @@ class Wave {
     });
   }
 
-  // Loads come first, as a lone chain of instructions has nothing else to hide them behind.
   template <int kUsed, int kRuns>
-  __device__ __forceinline__ void add_runs(const std::byte* stage, int first) {
-    typename Format::Weights weights[kRuns][kBands];
+  __device__ __forceinline__ void add_runs(AllSums& sums, const std::byte* stage, int first) const {
+    // A lone chain of instructions has nothing else to hide its loads behind, so several come first.
+    constexpr int kAtOnce = kBands * kFragments * Format::kTerms == 1 ? std::min(kRuns, 4) : 1;
+    // Unrolled, a wide block's widening of FP8 would take more registers than there are.
+    constexpr int kUnrolled = Block::kWide && Format::kBlockScales ? 1 : kRuns;
+#pragma unroll kUnrolled
+    for (int run = first; run < first + kRuns; run += kAtOnce) {
+      typename Format::Weights weights[kAtOnce][kBands];
 #pragma unroll
-    for (int i = 0; i < kRuns * kBands; ++i)
-      weights[i / kBands][i % kBands] = load_band(stage, i % kBands, first + i / kBands);
+      for (int i = 0; i < kAtOnce * kBands; ++i)
+        weights[i / kBands][i % kBands] = load_band(stage, i % kBands, run + i / kBands);
 #pragma unroll
-    for (int fragment = 0; fragment < kUsed; ++fragment) {
-      Fragment rows[kRuns];
+      for (int fragment = 0; fragment < kUsed; ++fragment) {
+        Fragment rows[kAtOnce];
 #pragma unroll
-      for (int run = 0; run < kRuns; ++run) rows[run] = load_rows(stage, fragment, first + run);
+        for (int i = 0; i < kAtOnce; ++i) rows[i] = load_rows(stage, fragment, run + i);
 #pragma unroll
-      for (int i = 0; i < kRuns * kBands; ++i)
-        Format::multiply_add(sums_[fragment][i % kBands], rows[i / kBands], weights[i / kBands][i % kBands]);
+        for (int i = 0; i < kAtOnce * kBands; ++i)
+          Format::multiply_add(sums[fragment][i % kBands], rows[i / kBands], weights[i / kBands][i % kBands]);
+      }
     }
   }
 
   // A step is one column of FP8 blocks. It is summed apart, and then sum = fma(partial, scales, sum).
   template <int kUsed>
   __device__ __forceinline__ void add_scaled(const std::byte* stage, int step, int block) {
-    constexpr int kRuns = Format::kStepRuns;
-    if (block >= product_.weights.tiles_per_panel) return;
-    const float block_scales[] = {block_scales_[0][block], block_scales_[1][block]};
-    typename Format::Weights weights[kBands][kRuns];
+    const TiledWeights& weights = product_.weights;
+    if (block >= weights.tiles_per_panel) return;
+    // Of the even and the odd eights of the weight's rows.
+    const float block_scales[] = {weights.panel_scales(0, 0, 0)[block_scales_ + block],
+                                  weights.panel_scales(0, 0, 1)[block_scales_ + block]};
+    AllSums partials = {};
+    add_runs<kUsed, Format::kStepRuns>(partials, stage, step * Format::kStepRuns);
+    for_each_row([&](int fragment, int own, int /*row*/) {
+      if (fragment >= kUsed) return;
+      const float row_scale =
+          Format::kRowScales
+              ? row_of<float>(product_.scales, 0)[row_scales_[fragment][own] + block] * kFp8SumFactor
+              : 1.0F;
 #pragma unroll
-    for (int i = 0; i < kBands * kRuns; ++i)
-      weights[i / kRuns][i % kRuns] = load_band(stage, i / kRuns, step * kRuns + i % kRuns);
-#pragma unroll
-    for (int fragment = 0; fragment < kUsed; ++fragment) {
-      float row_scales[kOwnRows];
-#pragma unroll
-      for (int own = 0; own < kOwnRows; ++own) {
-        row_scales[own] =
-            Format::kRowScales
-                ? row_of<float>(product_.scales, 0)[row_scales_[fragment][own] + block] * kFp8SumFactor
-                : 1.0F;
+      for (int i = 0; i < 4 * kBands; ++i) {
+        float& sum = sums_[fragment][i / 4].at[own][i % 4];
+        sum = fmaf(partials[fragment][i / 4].at[own][i % 4], block_scales[i % 4 / 2] * row_scale, sum);
       }
-      Sums<> partials[kBands] = {};
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
-        const Fragment rows = load_rows(stage, fragment, step * kRuns + run);
-#pragma unroll
-        for (int band = 0; band < kBands; ++band)
-          Format::multiply_add(partials[band], rows, weights[band][run]);
-      }
-#pragma unroll
-      for (int band = 0; band < kBands; ++band) {
-        for_each_own([&](int own, int i) {
-          float& sum = sums_[fragment][band].at[own][i];
-          sum = fmaf(partials[band].at[own][i], block_scales[i / 2] * row_scales[own], sum);
-        });
-      }
-    }
+    });
   }
 
   const Product& product_;
   RowTile tile_;
-  Sums<typename Format::Sum> sums_[kFragments][kBands] = {};
-  const float* block_scales_[2] = {};          // of the even and the odd eights of the weight's rows
+  AllSums sums_ = {};
+  int block_scales_ = 0;                       // where the panel's begin
   int row_scales_[kFragments][kOwnRows] = {};  // where each row's begin
 };
 

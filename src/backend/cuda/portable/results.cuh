@@ -69,13 +69,14 @@ class ResultRow {
     const uint32_t pair = pack_bf16(first, second);
     if constexpr (kPairs) {
       if (channel < out.cols) *reinterpret_cast<uint32_t*>(row_of<uint16_t>(out, row_) + channel) = pair;
-      return;
-    }
+    } else {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const bool inside = channel + i < out.cols;
-      if (inside && out.dtype == DType::kF32) row_of<float>(out, row_)[channel + i] = i == 0 ? first : second;
-      if (inside && out.dtype != DType::kF32) row_of<uint16_t>(out, row_)[channel + i] = pair >> 16 * i;
+      for (int i = 0; i < 2; ++i) {
+        const bool inside = channel + i < out.cols;
+        if (inside && out.dtype == DType::kF32)
+          row_of<float>(out, row_)[channel + i] = i == 0 ? first : second;
+        if (inside && out.dtype != DType::kF32) row_of<uint16_t>(out, row_)[channel + i] = pair >> 16 * i;
+      }
     }
   }
 

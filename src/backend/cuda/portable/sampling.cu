@@ -108,7 +108,7 @@ class WholeRow {
   Adjustments adjustments_ = {};
 };
 
-__global__ void __launch_bounds__(kThreads) sample_kernel(const __grid_constant__ SampleArgs args) {
+__global__ void __launch_bounds__(kThreads, 1) sample_kernel(const __grid_constant__ SampleArgs args) {
   __shared__ Shared<LoneBlock> shared;
   __shared__ BiasFilter filter;
   let_next_kernel_start();

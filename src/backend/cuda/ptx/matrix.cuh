@@ -71,24 +71,34 @@ __device__ __forceinline__
   BALEEN_MULTIPLY_ADD("m16n8k32.row.col.s32.s8.s8.s32", "+r", sums, left, right)
 }
 
+// The first or the second two of a word's codes.
 #ifdef BALEEN_AMPERE
 inline constexpr float kFp8SumFactor = kFp8OverF16 * kFp8OverF16;
-
-__device__ __forceinline__ void multiply_add_fp8(Sums<>& sums, const Fragment& left, const Fragment& right) {
-#pragma unroll
-  for (int shift = 0; shift < 32; shift += 16) {
-    const Fragment a = make_fragment([&](int own, int i) { return fp8_as_f16(left.words[own][i] >> shift); });
-    const Fragment b =
-        make_fragment([&](int own, int i) { return fp8_as_f16(right.words[own][i] >> shift); });
-    BALEEN_MULTIPLY_ADD("m16n8k16.row.col.f32.f16.f16.f32", "+f", sums, a, b)
-  }
+__device__ __forceinline__ uint32_t widen_to_f16(uint32_t codes, int which) {
+  return fp8_as_f16(codes >> 16 * which);
 }
 #else
 inline constexpr float kFp8SumFactor = 1.0F;
-
-__device__ __forceinline__ void multiply_add_fp8(Sums<>& sums, const Fragment& left, const Fragment& right){
-    BALEEN_MULTIPLY_ADD("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f", sums, left, right)}
+__device__ __forceinline__ uint32_t widen_to_f16(uint32_t codes, int which) {
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(codes) : "h"(static_cast<uint16_t>(codes >> 16 * which)));
+  return codes;
+}
 #endif
+
+// Only sm_120 has this instruction in FP8. On sm_90 and sm_100 ptxas would stand in for it, at more cost.
+__device__ __forceinline__ void multiply_add_fp8(Sums<>& sums, const Fragment& left, const Fragment& right) {
+#if __CUDA_ARCH__ >= 1200
+  BALEEN_MULTIPLY_ADD("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f", sums, left, right)
+#else
+#pragma unroll
+  for (int which = 0; which < 2; ++which) {
+    const Fragment a = make_fragment([&](int own, int i) { return widen_to_f16(left.words[own][i], which); });
+    const Fragment b =
+        make_fragment([&](int own, int i) { return widen_to_f16(right.words[own][i], which); });
+    BALEEN_MULTIPLY_ADD("m16n8k16.row.col.f32.f16.f16.f32", "+f", sums, a, b)
+  }
+#endif
+}
 
 #undef BALEEN_MULTIPLY_ADD
 
