@@ -86,8 +86,10 @@ class Wave {
         .count = bundle.heads,
         .first_position = last_key,
         .softmax_scale = step_.softmax_scale};
-    const bool direct = shape.group <= 8 && shape.sizes.value < kMaxHeadSizes.value;
-    const auto attend = direct ? context_.kernels.attend_directly : context_.kernels.attend;
+    const Kernels& kernels = context_.kernels;
+    const auto attend = shape.value_offset == 0 ? kernels.attend_latents
+                        : shape.group <= 8      ? kernels.attend_directly
+                                                : kernels.attend;
     const Partial partial = partial_in(slot);
     partial.reset(queries.count);
     const int first = (slot - bundle.first_slot) * bundle.keys_per_split;

@@ -6,7 +6,7 @@
 // into blocks, and a block into panels, which are two vectors' worth of rows. A panel is a series of steps,
 // each holding a few adjacent columns of all its rows. Each of these parts is contiguous.
 //
-// A product reads the two halves of a strip side by side, since a core draws a quarter more from memory with
+// A product reads the two halves of a strip side by side, since most cores draw more from memory with
 // two streams than with one. The last strip may have only one.
 
 #include <algorithm>

@@ -17,6 +17,7 @@
 #include "backend/cpu/kernels/ceilings-inl.h"
 #include "backend/cpu/kernels/direct_attention-inl.h"
 #include "backend/cpu/kernels/gating-inl.h"
+#include "backend/cpu/kernels/latent_attention-inl.h"
 #include "backend/cpu/kernels/logits-inl.h"
 #include "backend/cpu/kernels/rows-inl.h"
 #include "backend/cpu/kernels/tile-inl.h"
@@ -46,6 +47,7 @@ constexpr Kernels kKernels{
     .widen_entry = widen_entry,
     .attend = attend,
     .attend_directly = attend_directly,
+    .attend_latents = attend_latents,
     .index_keys = index_keys,
     .merge = merge,
     .scale_logits = scale_logits,

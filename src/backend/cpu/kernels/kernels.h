@@ -178,6 +178,9 @@ struct Kernels {
   // The same with other bits, for queries that see the whole block. It is faster for a few with small heads.
   void (*attend_directly)(const Queries& queries, const KeyBlock& block, Upcoming next,
                           const Partial& partial, AttentionWorkspace& workspace);
+  // The bits of the first, for heads of one row that see the whole block, where each value begins its key.
+  void (*attend_latents)(const Queries& queries, const KeyBlock& block, Upcoming next, const Partial& partial,
+                         AttentionWorkspace& workspace);
   // The indexer's score of each key, for the heads of one row. `out` has room for a whole block.
   void (*index_keys)(const Queries& queries, const float* weights, const KeyBlock& block, Upcoming next,
                      float* out, AttentionWorkspace& workspace);

@@ -137,13 +137,13 @@ HWY_NOINLINE void multiply_panel(const PanelProduct& product) {
 
 constexpr int panels_at_once(int rows) { return rows <= kFewRows ? 2 : 1; }
 
-// Multiplies panels_at_once(rows) panels.
-template <class Steps, int kMostRows = kRegisterRows>
+// Multiplies panels_at_once(rows) panels, or kMostPanels if that is fewer.
+template <class Steps, int kMostRows = kRegisterRows, int kMostPanels = 2>
 HWY_INLINE void multiply_rows(int rows, const PanelProduct& product) {
   if constexpr (kMostRows > 1) {
-    if (rows < kMostRows) return multiply_rows<Steps, kMostRows - 1>(rows, product);
+    if (rows < kMostRows) return multiply_rows<Steps, kMostRows - 1, kMostPanels>(rows, product);
   }
-  multiply_panel<Steps, kMostRows, panels_at_once(kMostRows)>(product);
+  multiply_panel<Steps, kMostRows, std::min(panels_at_once(kMostRows), kMostPanels)>(product);
 }
 
 // Cuts rows into the fewest runs that fit the registers, as evenly as may be. If there are several, each has

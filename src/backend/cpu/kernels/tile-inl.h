@@ -73,6 +73,9 @@ class TileProduct {
   }
 
   void run() const {
+    if constexpr (kDot && std::is_same_v<Steps, Bf16Steps>) {
+      if (runs_.count == 1) return run_in_one_stream();
+    }
     if constexpr (Steps::kGrouped) {
       for (int r = 0; r < tile_.rows; ++r)
         std::fill_n(workspace_.sums[r], weight_.strips() * kStripRows, 0.0F);
@@ -83,6 +86,26 @@ class TileProduct {
       for (int top = 0; top < weight_.shape.rows; top += kStripRows) multiply_block(top, col, depth);
     }
     if constexpr (kInt8) scale_integers();
+  }
+
+  // Zen 5 reads a tenth faster from one stream than from two, and a dot product's few chains keep up with it.
+  void run_in_one_stream() const {
+    constexpr int kAheadBytes = 4096;
+    for (int top = 0; top < weight_.shape.rows; top += kPanelRows) {
+      for (int col = 0; col < weight_.shape.cols; col += weight_.block_depth()) {
+        const int depth = weight_.depth_at(col);
+        const std::byte* panel = weight_.panel(top, col);
+        stage_inputs(col, depth);
+        multiply_rows<Steps, kRegisterRows, 1>(
+            tile_.rows, {.inputs = workspace_.inputs[0],
+                         .panel = panel,
+                         .depth = depth,
+                         .sums = workspace_.sums[0] + top,
+                         .sums_pitch = kSumsPitch,
+                         .add = col > 0,
+                         .ahead = {panel + kAheadBytes, 64, Steps::kElements * sizeof(Element)}});
+      }
+    }
   }
 
   void stage_inputs(int col, int depth) const {
