@@ -10,7 +10,6 @@
 
 #include "backend/cuda/attention/views.h"
 #include "backend/cuda/runtime/queue.h"
-#include "backend/cuda/sizes/tune.h"
 
 namespace baleen::cuda::attention {
 
@@ -20,7 +19,9 @@ __device__ __forceinline__ int count_splits(const Splitting& splitting, int keys
   const int tiles = count_tiles(keys);
   // The offset keeps an exact square from being rounded up.
   const float square = splitting.density * static_cast<float>(tiles) - 0.125F;
-  return min(__float2int_ru(square * rsqrtf(fabsf(square))), min(tiles, splitting.max_splits));
+  const int most =
+      min(splitting.max_splits, max(2, (tiles + (1 << splitting.length_bits) - 1) >> splitting.length_bits));
+  return min(__float2int_ru(square * rsqrtf(fabsf(square))), min(tiles, most));
 }
 #endif
 

@@ -26,8 +26,6 @@ using Tile = WideTile<kBoxBytes, sizeof(Slab<kBoxKeys>)>;
 struct Maps {
   CUtensorMap keys;
   CUtensorMap queries;
-  int ahead;
-  int defer;
 };
 
 // wgmma can name all of a thread's registers but 24, so the scorer has room for all but five steps.
@@ -64,7 +62,7 @@ __device__ __forceinline__ int cluster_blocks(const DecodeWork& work) { return w
 static_assert(kStages % 2 == 1);
 __device__ __forceinline__ int turn_of(const RingPosition& ring) { return (ring.stage ^ ring.parity) & 1; }
 
-// Fills the ring, by one warp with a lane for each box. Further lanes ask L2 for the boxes of a later tile.
+// Fills the ring, by one warp with a lane for each box.
 class Loader {
  public:
   __device__ __forceinline__ Loader(const DecodeWork& work, const Maps& maps, Shared& shared)
@@ -80,7 +78,6 @@ class Loader {
       first_page_ = uniform(work_.rows.first_pages[item.row]);
       key_ = uniform(item.first_key);
       last_key_ = uniform(item.last_key);
-      if (lane < maps_.ahead * kBoxes) prefetch(find(key_ + lane * kBoxKeys));
       wait_for_earlier_kernels();
       claim(item.heads);
       if (lane * kBoxKeys < item.heads)
@@ -88,16 +85,10 @@ class Loader {
               1 << cluster_rank(), Reuse::kNormal);
     } else {
       claim(last_key_ + 1 - key_);
-      if (lane >= kBoxes) {
-        if (maps_.ahead > 0) prefetch(token_);
-      } else if (token_ >= 0) {
-        fetch(maps_.keys, token_, (1 << cluster_blocks(work_)) - 1, Reuse::kOnce);
-      }
+      if (token_ >= 0) fetch(maps_.keys, token_, (1 << cluster_blocks(work_)) - 1, Reuse::kOnce);
       key_ += kDecodeKeys;
     }
-    token_ = lane < 2 * kBoxes
-                 ? find(key_ + lane / kBoxes * maps_.ahead * kDecodeKeys + lane % kBoxes * kBoxKeys)
-                 : -1;
+    token_ = lane < kBoxes ? find(key_ + lane * kBoxKeys) : -1;
     ring_.advance(kStages);
     __syncwarp();
   }
@@ -108,10 +99,6 @@ class Loader {
     if ((lane_index() & (cluster_blocks(work_) - 1)) != cluster_rank() || key > last_key_) return -1;
     const Cache::Place place = work_.cache.find(first_page_, key);
     return static_cast<int>(place.page) * work_.cache.entries + place.offset;
-  }
-  __device__ __forceinline__ void prefetch(int token) const {
-    if (token >= 0)
-      prefetch_to_l2(work_.cache.data + int64_t{token} * (kBoxBytes / kBoxKeys), kBoxBytes, Reuse::kOnce);
   }
   __device__ __forceinline__ void claim(int rows) const {
     shared_.freed[ring_.stage].wait(ring_.parity ^ 1);
@@ -170,7 +157,7 @@ __device__ __forceinline__ void start_scores(WideScores& scores, const Queries& 
 
 // A tile that has been scored is kept from the mixers until the next one's products are nearly done, if that
 // one is there. The tensor cores then mix during its softmax, in which they would otherwise be idle.
-__device__ __forceinline__ void score(const DecodeWork& work, const Maps& maps, Shared& shared) {
+__device__ __forceinline__ void score(const DecodeWork& work, Shared& shared) {
   RingPosition ring;
   wait_for_earlier_kernels();
   shared.for_each_item(work, [&](const Item& item) {
@@ -199,7 +186,7 @@ __device__ __forceinline__ void score(const DecodeWork& work, const Maps& maps, 
       next.advance(kStages);
       shared.freed[next.stage].wait(next.parity ^ 1);
       scorer.weigh(scores, keys, tile, shared.rescale[turn_of(ring)], shared.inverse_totals);
-      keeping = maps.defer != 0;
+      keeping = true;
     }
     shared.scored[ring.stage].arrive();
     ring.advance(kStages);
@@ -275,7 +262,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int role = warpgroup_index();
   if (role == 0) {
     grow_registers<184>();
-    score(work, maps, shared);
+    score(work, shared);
     cluster_sync();
   } else {
     shrink_registers<160>();
@@ -306,8 +293,7 @@ void decode_latent_boxes(Queue& queue, const DecodeArgs& args) {
   const int cluster = work.items_per_split.value;
   const Maps maps = {
       map_of_entries(args.cache.data, uint64_t{1} * args.cache.page_count * args.cache.entries),
-      map_of_entries(args.queries.data, uint64_t{1} * args.rows.count * args.partials.heads), tune(17, 2),
-      tune(18, 1)};
+      map_of_entries(args.queries.data, uint64_t{1} * args.rows.count * args.partials.heads)};
   queue.launch("latent attention decode in boxes", boxes_decode_kernel,
                {.grid = dim3(std::min(work.most_items(), queue.sm_count() / cluster * cluster)),
                 .block = kThreads,

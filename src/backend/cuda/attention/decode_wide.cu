@@ -102,7 +102,7 @@ void decode(Queue& queue, const DecodeArgs& args) {
 }  // namespace
 
 void decode_latent_wide(Queue& queue, const DecodeArgs& args) {
-  if (lies_in_boxes(args) && tuning[16] == 0) return decode_latent_boxes(queue, args);
+  if (lies_in_boxes(args)) return decode_latent_boxes(queue, args);
   (args.cache.width == CompressedShape::kHeadSize ? decode<kValueSlabs> : decode<kValueSlabs + 1>)(queue,
                                                                                                    args);
 }

@@ -219,12 +219,18 @@ __global__ void __launch_bounds__(kProjectThreads, 1)
   let_next_kernel_start();
   stage_weights<kProjectThreads>(shared.weights, weights, (2 * head + 1) * kHeadPanels, 0);
 
-  for (int first = blockIdx.y * kRows; first < rows.count; first += gridDim.y * kRows) {
-    const int splits =
-        first + own_row < rows.count
-            ? count_splits(partials.splitting, rows.count_keys(rows.positions[first + own_row]))
-            : 0;
-    wait_for_earlier_kernels();
+  // A lane looks after the warp's row of each turn, so that all their partial results are on their way at
+  // once.
+  const int lanes_row = (blockIdx.y + lane_index() * gridDim.y) * kRows + own_row;
+  const int lanes_splits = lanes_row < rows.count
+                               ? count_splits(partials.splitting, rows.count_keys(rows.positions[lanes_row]))
+                               : 0;
+  wait_for_earlier_kernels();
+  if (kRowWarps == 1 && lanes_splits > 0)
+    prefetch_to_l2(partials.mean(partials.slot(lanes_row, head, 0)), lanes_splits * kLatent * sizeof(Bf16));
+
+  for (int first = blockIdx.y * kRows, turn = 0; first < rows.count; first += gridDim.y * kRows, ++turn) {
+    const int splits = __shfl_sync(kAllLanes, lanes_splits, turn);
     float merged[kPerLane];
     merge_splits<kMaxSplits * kRowWarps / kMostRowWarps>(partials, first + own_row, head, splits, merged,
                                                          first_channel);

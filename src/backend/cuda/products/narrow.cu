@@ -28,7 +28,7 @@ constexpr int kPrefetchBytesPerCycle = 1300;
 // A stage is a run of slots, each with one step's weights and then its input.
 struct NarrowPlan {
   int slices;  // blocks that share a panel
-  int steps;
+  int steps;   // of a block
   int stage_steps;
   int stages;
   int weight_bytes;    // of a slot
@@ -107,7 +107,9 @@ class NarrowBlock {
     }
   }
 
-  static __device__ int slice() { return blockIdx.x; }
+  __device__ bool in_parts() const { return kArithmetic == Arithmetic::kBf16 && product_.tiling.parts > 1; }
+  __device__ int slice() const { return in_parts() ? 0 : blockIdx.x; }
+  __device__ int steps_before() const { return in_parts() ? blockIdx.x * plan_.steps : 0; }
   static __device__ int panel() { return blockIdx.y; }
   __device__ int slot_bytes() const { return plan_.weight_bytes + kInputBytes; }
   __device__ int ring_steps() const { return plan_.stages * plan_.stage_steps; }
@@ -141,8 +143,9 @@ class NarrowBlock {
   }
 
   __device__ void stream_weights(const RowTile& tile) {
-    const std::byte* from = product_.weights.tile(tile.weight * product_.weights.panels + panel(), 0) +
-                            slice() * plan_.weight_bytes;
+    const std::byte* from =
+        product_.weights.tile(tile.weight * product_.weights.panels + panel(), steps_before()) +
+        slice() * plan_.weight_bytes;
     const Reuse reuse = weight_reuse(product_);
     bool early = plan_.pause_cycles > 0;
     for_each_stage([&](RingPosition ring, std::byte* slot, int step, int end) {
@@ -179,8 +182,8 @@ class NarrowBlock {
         for (int step = first_step; step < end; ++step, slot += slot_bytes()) {
 #pragma unroll
           for (int part = 0; part < S::kInputTiles; ++part) {
-            load_box(slot + plan_.weight_bytes + part * kInputTileBytes, input, S::input_column(step, part),
-                     first, full);
+            load_box(slot + plan_.weight_bytes + part * kInputTileBytes, input,
+                     S::input_column(steps_before() + step, part), first, full);
           }
         }
       }
@@ -199,6 +202,34 @@ class NarrowBlock {
       commit_copies();
       wait_for_copies<0>();
     }
+  }
+
+  // The cluster's first block adds the others' sums to its own, in order, and alone returns true.
+  __device__ __forceinline__ bool add_parts(Sums<kRows / 2>& sums) {
+    float4* const own = reinterpret_cast<float4*>(slots_) + threadIdx.x;
+    sync_threads(1, kWarpgroup);  // every warp has finished with the slots
+#pragma unroll
+    for (int i = 0; i < kRows / 2; i += 4)
+      own[i / 4 * kWarpgroup] = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
+    cluster_sync();
+    if (blockIdx.x == 0) {
+#pragma unroll
+      for (int i = 0; i < kRows / 2; i += 4) {
+        float4 others[kMostParts - 1];
+#pragma unroll
+        for (int part = 1; part < kMostParts; ++part)
+          others[part - 1] = part < gridDim.x ? load_from_peer(own + i / 4 * kWarpgroup, part) : float4{};
+#pragma unroll
+        for (const float4& other : others) {
+          sums[i] += other.x;
+          sums[i + 1] += other.y;
+          sums[i + 2] += other.z;
+          sums[i + 3] += other.w;
+        }
+      }
+    }
+    cluster_sync();
+    return blockIdx.x == 0;
   }
 
   __device__ void multiply(const RowTile& tile) {
@@ -223,7 +254,8 @@ class NarrowBlock {
       __syncwarp();
       if (kLoadsFromStages || threadIdx.x % kWarp == 0) header_.empty[ring.stage].arrive();
     });
-    const auto& sums = panel_sums.finish();
+    auto& sums = panel_sums.finish();
+    if (in_parts() && !add_parts(sums)) return;
 
     if (threadIdx.x * plan_.slices >= kWarpgroup) return;
     const int channels = product_.weights.channels_per_panel();
@@ -258,10 +290,12 @@ template <Arithmetic kArithmetic, int kRows>
 void launch(Queue& queue, const Product& product) {
   using S = Step<kArithmetic>;
   const int tiles = product.tiling.tiles - product.tiling.unlikely;
-  const int whole_blocks = product.weights.panels * tiles;
+  const int parts = product.tiling.parts;
+  const int whole_blocks = product.weights.panels * tiles * parts;
 
-  NarrowPlan plan = {.slices = 1, .steps = ceil_div(product.weights.shape.cols, S::kColumns)};
-  while (!S::kWidened && plan.slices < kMaxSlices && 2 * plan.slices * whole_blocks <= queue.sm_count()) {
+  NarrowPlan plan = {.slices = 1, .steps = ceil_div(product.weights.shape.cols, S::kColumns) / parts};
+  while (!S::kWidened && parts == 1 && plan.slices < kMaxSlices &&
+         2 * plan.slices * whole_blocks <= queue.sm_count()) {
     plan.slices *= 2;
   }
   plan.weight_bytes = S::kWeightBytes / plan.slices;
@@ -283,9 +317,10 @@ void launch(Queue& queue, const Product& product) {
 
   queue.launch(
       "narrow_product", narrow_product<kArithmetic, kRows>,
-      {.grid = dim3(plan.slices, product.weights.panels, tiles),
+      {.grid = dim3(plan.slices * parts, product.weights.panels, tiles),
        .block = kThreads,
-       .shared_bytes = static_cast<size_t>(fixed_bytes + plan.stages * plan.stage_steps * step_bytes)},
+       .shared_bytes = static_cast<size_t>(fixed_bytes + plan.stages * plan.stage_steps * step_bytes),
+       .cluster = parts},
       make_tensor_map(product.input, kRows), product, plan);
 }
 

@@ -15,8 +15,8 @@ Tiling dense_fp8_tiling(const TiledWeights& weights, int rows, int sm_count) {
     int tile_rows;
     int step_ns;
   };
-  constexpr Block kBlocks[] = {{32, 32, 125},  {32, 64, 150},   {64, 64, 230},   {64, 128, 300},
-                               {128, 64, 340}, {128, 128, 430}, {128, 192, 750}, {128, 256, 800}};
+  constexpr Block kBlocks[] = {{32, 32, 95},   {32, 64, 110},   {64, 64, 190},   {64, 128, 250},
+                               {128, 64, 290}, {128, 128, 380}, {128, 192, 560}, {128, 256, 720}};
   Tiling best;
   int64_t least = std::numeric_limits<int64_t>::max();
   for (const Block& block : kBlocks) {
@@ -25,15 +25,31 @@ Tiling dense_fp8_tiling(const TiledWeights& weights, int rows, int sm_count) {
     const int64_t cost = int64_t{ceil_div(blocks, sm_count)} * (weights.tiles_per_panel + 2) * block.step_ns;
     if (cost >= least) continue;
     least = cost;
-    best = {Kernel::kWide,
-            std::min(block.tile_rows, round_up(rows, 8)),
-            tiles,
-            0,
-            block.width,
-            block.width == kWidestFp8 && tiles > 1 ? 2 : 1,
-            block.width == 64 && rows > 64 ? 1 : 2};
+    // Half of the shared memory lets the next kernel start early, but cannot keep a long or heavy stream
+    // going.
+    const bool light =
+        block.width + block.tile_rows <= 64 || (block.tile_rows <= 64 && weights.tiles_per_panel <= 32);
+    best = {.kernel = Kernel::kWide,
+            .tile_rows = std::min(block.tile_rows, round_up(rows, 8)),
+            .tiles = tiles,
+            .width = block.width,
+            .cluster = block.width == kWidestFp8 && tiles > 1 ? 2 : 1,
+            .sharers = light ? 2 : 1,
+            .resident = light && block.width < kWidestFp8 && blocks > sm_count ? 2 : 1};
   }
   return best;
+}
+
+// A router has too few rows to fill the GPU, and its one chain would take longer than reading a far larger
+// weight. This depends on nothing that changes from one call to the next.
+int parts_of(const Product& product) {
+  constexpr int kMostPanels = 8;
+  const TiledWeights& weights = product.weights;
+  const bool router = weights.shape.dtype == DType::kBf16 && product.out.dtype == DType::kF32 &&
+                      weights.panels <= kMostPanels;
+  return router && weights.tiles_per_panel >= tune(24, 64) && weights.tiles_per_panel % kMostParts == 0
+             ? tune(25, kMostParts)
+             : 1;
 }
 
 }  // namespace
@@ -74,9 +90,14 @@ Tiling dense_tiling(const Product& product, int sm_count) {
   const int rows = product.input.rows;
   if (tuning[0] > 0 && arithmetic_of(product) == Arithmetic::kFp8)
     return {Kernel::kWide, tuning[1], ceil_div(rows, tuning[1]), 0, tuning[0], tuning[2],
-            tune(3, 2),    tuning[4]};  // TUNE
-  if (arithmetic_of(product) == Arithmetic::kFp8 && rows > 16)
+            tune(3, 2),    tune(7, 1)};  // TUNE
+  if (arithmetic_of(product) == Arithmetic::kFp8 &&
+      (rows > 16 || (tuning[5] == 0 && product.weights.tiles_per_panel > 32)))
     return dense_fp8_tiling(product.weights, rows, sm_count);
+  if (const int parts = parts_of(product); parts > 1) {
+    const int tile_rows = narrow_tile_rows(ceil_div(rows * product.weights.panels * parts, 2 * sm_count));
+    return {.tile_rows = tile_rows, .tiles = ceil_div(rows, tile_rows), .parts = parts};
+  }
   const int clusters = sm_count / 2;
   const int columns = ceil_div(product.weights.panels, kWidePanels);
   if (rows <= kMaxNarrowRows || 2 * columns * ceil_div(rows, kMaxNarrowRows) <= clusters) {
@@ -105,9 +126,17 @@ Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots, int expecte
   Tiling tiling = {Kernel::kNarrow, narrow_tile_rows(std::min(slots, 4 * mean))};
   const int most_narrow = has_nibbles(weights_of(arithmetic)) ? 48 : 32;
   if (mean > most_narrow) tiling = {Kernel::kWide, mean <= 64 ? 128 : max_wide_rows(arithmetic)};
-  if (arithmetic == Arithmetic::kFp8 && mean <= 192) tiling.cluster = 1;
+  if (arithmetic == Arithmetic::kFp8 && mean > 16 && mean <= 160) {
+    tiling = mean <= 40 ? Tiling{.kernel = Kernel::kWide,
+                                 .tile_rows = 64,
+                                 .width = 64,
+                                 .cluster = 1,
+                                 .sharers = 2,
+                                 .resident = 2}
+                        : Tiling{.kernel = Kernel::kWide, .tile_rows = mean <= 80 ? 128 : 192, .cluster = 1};
+  }
   if (tuning[10] > 0 && arithmetic == Arithmetic::kFp8)
-    tiling = {Kernel::kWide, tuning[11], 0, 0, tuning[10], tuning[12], tune(13, 2), tuning[14]};  // TUNE
+    tiling = {Kernel::kWide, tuning[11], 0, 0, tuning[10], tuning[12], tune(13, 2), tune(7, 1)};  // TUNE
   const auto most_tiles = [&](int picks) {
     const int busy = std::min(experts, picks);
     return busy + (picks - busy) / tiling.tile_rows;

@@ -30,8 +30,10 @@ struct Tiling {
   // For FP8 rows on the wide kernel.
   int width = kWidestFp8;  // rows of the weights that a block takes; or 32 or 64, for tiles of up to 128
   int cluster = 2;         // blocks that share a tile: 1, 2 or 4
-  int sharers = 2;
-  int prefetch_steps = 0;  // of weights that are on their way to L2, beyond those for shared memory
+  int sharers = 1;         // blocks, of this kernel or the next, that a multiprocessor's shared memory is for
+  int resident = 1;        // of this kernel
+
+  int parts = 1;  // of K, for BF16 weights on the narrow kernel. It is the one choice that changes bits
 };
 
 // What meets what. Rows are BF16, except that kFp8 and kInt8 take codes of those types.
@@ -44,6 +46,7 @@ constexpr DType weights_of(Arithmetic arithmetic) {
 }
 
 inline constexpr int kMaxNarrowRows = 64;
+inline constexpr int kMostParts = 8;
 inline constexpr int kBoxRows = 32;    // that the wide kernel copies at a time
 inline constexpr int kWidePanels = 4;  // of a cluster of the wide kernel
 

@@ -143,7 +143,7 @@ class PanelSums {
     }
   }
 
-  __device__ __forceinline__ const Sums<kCount>& finish() {
+  __device__ __forceinline__ Sums<kCount>& finish() {
     if (kAsynchronous) wgmma_wait<0>();
     pin(sums_);
     return sums_;

@@ -13,29 +13,30 @@
 namespace baleen::cuda {
 namespace {
 
-constexpr int kMaxGroups = 2;
 constexpr int kWarpRows = 16;
 constexpr int kChunkChannels = 8;
 
 __device__ int debug[8];
-template <int kBlockWidth, int kStageSteps, bool kT = false>
+template <int kBlockWidth, int kStageSteps = 1, int kMostGroups = 2, int kGroupSlabs = 1>
 struct Form {
-  static constexpr bool kTurns = kT;
   static constexpr int kWidth = kBlockWidth;
   static constexpr int kDepth = kStageSteps;
+  static constexpr int kGroups = kMostGroups;
+  static constexpr int kSlabs = kGroupSlabs;
   static constexpr int kSums = kWidth / 2;
   // The widest takes a whole multiprocessor's registers. Two of any other fit on one.
   static constexpr bool kWidest = kWidth == kWidestFp8;
-  static constexpr int kSlabs = kWidest ? 2 : 1;  // of a warpgroup
   static constexpr int kLoadingThreads = kWidest ? kWarpgroup : 3 * kWarp;
   static constexpr int kStagedChunks = kWidest ? 8 : 2;
   static constexpr int kWarpStagingBytes = kWarpRows * kStagedChunks * sizeof(uint4);
 
   using Ring = Fp8Ring<kWidth, kDepth>;
-};
 
-// The first of the tile's rows that this warp has in a slab.
-__device__ int first_row(int warp, int slab) { return slab * kMaxGroups * kSlabRows + warp * kWarpRows; }
+  // The first of the tile's rows that a warp has in a slab.
+  static __device__ int first_row(int warp, int slab) {
+    return slab * kGroups * kSlabRows + warp * kWarpRows;
+  }
+};
 
 struct StepScales {
   float2 rows;
@@ -53,16 +54,14 @@ struct StepScales {
 // The first kBusy of the warpgroup's slabs have rows.
 template <class F, int kBusy>
 __device__ __forceinline__ void sum_tile(typename F::Ring& ring, const Fp8Plan& plan, int warp,
-                                         float (&sums)[F::kSlabs][F::kSums], int both = 0) {
-  const int group = warp / 4;
-  if (F::kTurns && both && group == 1) arrive_threads(1, 256);
-  const int own_scales = first_row(warp, 0) + threadIdx.x % kWarp / 4 * 2;
+                                         float (&sums)[F::kSlabs][F::kSums]) {
+  const int own_scales = F::first_row(warp, 0) + threadIdx.x % kWarp / 4 * 2;
   const int own_rows = F::Ring::kWeightBytes + warp / (kWarpgroup / kWarp) * kSlabRows * kTileRowBytes;
   ring.consume([&](const std::byte* stage, const float* scales, auto look_ahead, auto release) {
     const auto start = [&](float (&partial)[F::kSums], int step, int slab) {
       const std::byte* weights = stage + step * plan.step_bytes;
       wgmma_fence();
-      issue_fp8(partial, weights + own_rows + slab * kMaxGroups * kSlabRows * kTileRowBytes, weights);
+      issue_fp8(partial, weights + own_rows + slab * F::kGroups * kSlabRows * kTileRowBytes, weights);
       wgmma_commit();
     };
     // All at once, or a load would hold up an instruction that comes after it.
@@ -70,7 +69,7 @@ __device__ __forceinline__ void sum_tile(typename F::Ring& ring, const Fp8Plan& 
 #pragma unroll
     for (int i = 0; i < F::kDepth * kBusy; ++i) {
       const float* own = scales + i / F::kSlabs * plan.scale_pitch;
-      factors[i] = {*reinterpret_cast<const float2*>(own + own_scales + first_row(0, i % F::kSlabs)),
+      factors[i] = {*reinterpret_cast<const float2*>(own + own_scales + F::first_row(0, i % F::kSlabs)),
                     *reinterpret_cast<const float2*>(own + plan.scale_pitch - 4)};
     }
     if constexpr (kBusy == 0) {
@@ -80,9 +79,7 @@ __device__ __forceinline__ void sum_tile(typename F::Ring& ring, const Fp8Plan& 
 #pragma unroll
       for (int slab = 0; slab < kBusy; ++slab) {
         float partial[F::kSums];
-        if (F::kTurns && both && slab < both) sync_threads(1 + group, 256);
         start(partial, 0, slab);
-        if (F::kTurns && both && slab < both) arrive_threads(2 - group, 256);
         if (slab == kBusy - 1) look_ahead();
         wgmma_wait<0>();
         pin(partial);
@@ -109,10 +106,6 @@ __device__ __forceinline__ void sum_tile(typename F::Ring& ring, const Fp8Plan& 
       }
     }
   });
-  if (F::kTurns && both) {
-    sync_threads(1 + group, 256);
-    if (group == 0) arrive_threads(2, 256);
-  }
 }
 
 template <int kSums>
@@ -127,8 +120,10 @@ __device__ __forceinline__ void store_f32(const float (&sums)[kSums], const Matr
 #pragma unroll
     for (int i = 2 * half; i < kSums; i += 4) {
       const int channel = first_channel + 8 * (i / 4) + lane % 4 * 2;
-      if (channel + 1 < out.cols) *reinterpret_cast<float2*>(to + channel) = {sums[i], sums[i + 1]};
-      if (channel + 1 == out.cols) to[channel] = sums[i];
+      // Stored as pairs, the sums would have to lie in the same banks as the partial sums that are added to
+      // them.
+      if (channel < out.cols) to[channel] = sums[i];
+      if (channel + 1 < out.cols) to[channel + 1] = sums[i + 1];
     }
   }
 }
@@ -194,27 +189,26 @@ __device__ __forceinline__ void multiply_piece(typename F::Ring& ring, const Pro
   const RowTile& tile = piece.tile;
   const int lane = threadIdx.x % kWarp;
   // Asked for now and used after the sums, which hide the latency.
-  const int destination = output_row(product, tile, first_row(warp, lane / kWarpRows) + lane % kWarpRows);
+  const int destination = output_row(product, tile, F::first_row(warp, lane / kWarpRows) + lane % kWarpRows);
   const int group_row = warp / (kWarpgroup / kWarp) * kSlabRows;
   float sums[F::kSlabs][F::kSums] = {};
-  const int both = tile.rows > 192 ? 2 : tile.rows > 64 ? 1 : 0;
   if (tile.rows <= group_row) return sum_tile<F, 0>(ring, plan, warp, sums);
-  if (F::kSlabs > 1 && tile.rows > group_row + first_row(0, 1)) {
-    sum_tile<F, F::kSlabs>(ring, plan, warp, sums, both);
+  if (F::kSlabs > 1 && tile.rows > group_row + F::first_row(0, 1)) {
+    sum_tile<F, F::kSlabs>(ring, plan, warp, sums);
   } else {
-    sum_tile<F, 1>(ring, plan, warp, sums, both);
+    sum_tile<F, 1>(ring, plan, warp, sums);
   }
 
   const int channel = product.weights.gated ? piece.first_weight_row / 2 : piece.first_weight_row;
 #pragma unroll
   for (int slab = 0; slab < F::kSlabs; ++slab) {
-    const int rows = tile.rows - first_row(warp, slab);
+    const int rows = tile.rows - F::first_row(warp, slab);
     if (rows <= 0) break;
     const auto store = [&](auto gate) {
       store_bf16<F>(sums[slab], product.out, channel, rows, destination, slab * kWarpRows, staging, gate);
     };
     if (product.out.dtype == DType::kF32) {
-      store_f32(sums[slab], product.out, channel, tile, first_row(warp, slab));
+      store_f32(sums[slab], product.out, channel, tile, F::first_row(warp, slab));
     } else if (product.weights.gated) {
       with_gate(product.gating, store);
     } else {
@@ -224,7 +218,7 @@ __device__ __forceinline__ void multiply_piece(typename F::Ring& ring, const Pro
 }
 
 template <class F>
-__global__ void __launch_bounds__(kMaxGroups* kWarpgroup + F::kLoadingThreads, F::kWidest ? 1 : 2)
+__global__ void __launch_bounds__(F::kGroups* kWarpgroup + F::kLoadingThreads, F::kWidest ? 1 : 2)
     wide_fp8_product(const __grid_constant__ CUtensorMap input, const __grid_constant__ Product product,
                      const __grid_constant__ Fp8Plan plan) {
   extern __shared__ __align__(1024) std::byte shared[];
@@ -235,13 +229,13 @@ __global__ void __launch_bounds__(kMaxGroups* kWarpgroup + F::kLoadingThreads, F
   const int warp = uniform(threadIdx.x / kWarp);
   const int loader = warp - plan.groups * kWarpgroup / kWarp;
   if (loader >= 0) {
-    if constexpr (F::kWidest) shrink_registers<40>();
+    if constexpr (F::kWidest) shrink_registers<F::kSlabs == 2 ? 40 : 32>();
     if (loader == 0) ring.stream_weights();
     if (loader == 1) ring.stream_rows(input);
     if (loader == 2) ring.stream_scales();
     if (product.tiling.cluster > 1) cluster_sync();  // a block may not leave while a peer can still signal it
   } else {
-    if constexpr (F::kWidest) grow_registers<232>();
+    if constexpr (F::kWidest) grow_registers<F::kSlabs == 2 ? 232 : 160>();
     wait_for_earlier_kernels();
     let_next_kernel_start();
     const int t0 = clock();
@@ -265,14 +259,14 @@ void launch(Queue& queue, const Product& product) {
   const int box_rows = product.grouped() ? kBoxRows : round_up(ceil_div(tiling.tile_rows, tiling.cluster), 8);
   Fp8Plan plan = {
       .steps = product.weights.tiles_per_panel,
-      .groups = F::kWidest || tiling.tile_rows > kSlabRows ? kMaxGroups : 1,
+      .groups = F::kWidest || tiling.tile_rows > kSlabRows ? F::kGroups : 1,
       .step_bytes = F::Ring::kWeightBytes + round_up(tiling.tile_rows, box_rows) * kTileRowBytes,
       .box_rows = box_rows,
       .scale_pitch = round_up(tiling.tile_rows, kSlabRows) + 4,
       .columns = ceil_div(product.weights.panels * kPanelRows, F::kWidth * tiling.cluster),
       .band = product.grouped() ? 1 : tune(6, 8),
   };
-  require(tiling.tile_rows <= F::kSlabs * kMaxGroups * kSlabRows,
+  require(tiling.tile_rows <= F::kSlabs * F::kGroups * kSlabRows,
           "a tile of {} rows needs wider blocks than {}", tiling.tile_rows, F::kWidth);
   const int scale_bytes =
       static_cast<int>(sizeof(float)) * Fp8Header::kScaleBuffers * kScaleSteps * plan.scale_pitch;
@@ -287,7 +281,7 @@ void launch(Queue& queue, const Product& product) {
   plan.staging_at = plan.scales_at + scale_bytes;
 
   const int clusters =
-      std::min(std::max(queue.sm_count() * tune(7, 1) / tiling.cluster, 1), tiling.tiles * plan.columns);
+      std::min(std::max(queue.sm_count() * tiling.resident / tiling.cluster, 1), tiling.tiles * plan.columns);
   queue.launch("wide_fp8_product", wide_fp8_product<F>,
                {.grid = clusters * tiling.cluster,
                 .block = plan.groups * kWarpgroup + F::kLoadingThreads,
@@ -304,11 +298,13 @@ void read_debug(int* out) {
   cudaMemcpyToSymbol(debug, z, 32);
 }
 void multiply_wide_fp8(Queue& queue, const Product& product) {
-  if (product.tiling.width == kWidestFp8 && tuning[9])
-    return launch<Form<kWidestFp8, 1, true>>(queue, product);
   const int steps = product.weights.tiles_per_panel;
-  if (product.tiling.width == kWidestFp8) return launch<Form<kWidestFp8, 1>>(queue, product);
-  if (product.tiling.width == 64 || steps % 2 != 0) return launch<Form<64, 1>>(queue, product);
+  if (product.tiling.width == kWidestFp8) {
+    return (product.tiling.tile_rows > 3 * kSlabRows || tuning[9]
+                ? launch<Form<kWidestFp8, 1, 2, 2>>
+                : launch<Form<kWidestFp8, 1, 3>>)(queue, product);
+  }
+  if (product.tiling.width == 64 || steps % 2 != 0) return launch<Form<64>>(queue, product);
   if (steps % 4 == 0 && tune(8, 4) == 4) return launch<Form<32, 4>>(queue, product);
   launch<Form<32, 2>>(queue, product);
 }

@@ -17,6 +17,15 @@ __device__ __forceinline__ uint32_t peer_address(const void* pointer, uint32_t b
   return address;
 }
 
+__device__ __forceinline__ float4 load_from_peer(const float4* own, uint32_t block) {
+  float4 values;
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(values.x), "=f"(values.y), "=f"(values.z), "=f"(values.w)
+               : "r"(peer_address(own, block))
+               : "memory");
+  return values;
+}
+
 // Ends the kernel with an illegal-address error. A trap would say more, but with one in a kernel ptxas stops
 // using the registers that grow_registers() adds, and spills.
 __device__ __forceinline__ void fault_if(bool condition) {

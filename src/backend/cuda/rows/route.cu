@@ -29,8 +29,8 @@ struct LaneLayout {
 };
 
 __device__ uint32_t key_of(float value) {
-  const uint32_t bits = __float_as_uint(value + 0.0F);  // -0 ties with 0
-  return max(bits ^ (bits >> 31 != 0 ? 0xFFFFFFFF : 0x80000000), kMasked);
+  const int bits = __float_as_int(value);  // never -0, as no score is
+  return max(static_cast<uint32_t>(bits ^ (bits >> 31 | INT32_MIN)), kMasked);
 }
 
 // From logits to scores, in place. Slots that hold no expert have the logit -infinity.
@@ -72,6 +72,7 @@ __device__ bool group_is_kept(const RoutingRule& rule, int group, int group_lane
     second = fmaxf(second, fminf(best, choice));
     best = fmaxf(best, choice);
   }
+#pragma unroll 1
   for (int distance = 1; distance < group_lanes; distance *= 2) {
     const float other_best = __shfl_xor_sync(kAllLanes, best, distance);
     const float other_second = __shfl_xor_sync(kAllLanes, second, distance);
@@ -79,11 +80,16 @@ __device__ bool group_is_kept(const RoutingRule& rule, int group, int group_lane
     best = fmaxf(best, other_best);
   }
   const uint32_t own = key_of(rule.group_score == RoutingRule::GroupScore::kBest ? best : best + second);
+  // A group's lanes share out the groups that it is compared with.
+  const int first_lane = group * group_lanes;
+  const uint32_t own_lanes = kAllLanes >> (kWarp - group_lanes) << first_lane;
   int better = 0;
-#pragma unroll 8
-  for (int other = 0; other < rule.groups; ++other) {
-    const uint32_t key = __shfl_sync(kAllLanes, own, other * group_lanes);
-    better += key > own || (key == own && other < group);
+#pragma unroll 1
+  for (int first = 0; first < rule.groups; first += group_lanes) {
+    const int other = first + static_cast<int>(threadIdx.x % kWarp) - first_lane;
+    const uint32_t key = __shfl_sync(kAllLanes, own, other * group_lanes % kWarp);
+    better += __popc(own_lanes & __ballot_sync(kAllLanes, other < rule.groups &&
+                                                              (key > own || (key == own && other < group))));
   }
   return better < rule.kept_groups;
 }
@@ -117,7 +123,7 @@ __device__ int pick_among_equals(int picks, uint32_t (&keys)[kSlots]) {
 template <int kSlots>
 __device__ int pick(int picks, uint32_t (&keys)[kSlots]) {
   uint32_t least = 0;
-#pragma unroll 1
+#pragma unroll 2
   for (int round = 0; round < picks; ++round) {
     uint32_t nearest[2] = {};
 #pragma unroll
@@ -127,18 +133,17 @@ __device__ int pick(int picks, uint32_t (&keys)[kSlots]) {
   int own = 0;
 #pragma unroll
   for (const uint32_t key : keys) own += key >= least ? 1 : 0;
-  int all = 0;
-  int earlier = 0;
+  int so_far = own;
 #pragma unroll
-  for (int bit = 1; bit <= kSlots; bit *= 2) {
-    const uint32_t lanes = __ballot_sync(kAllLanes, (own & bit) != 0);
-    all += bit * __popc(lanes);
-    earlier += bit * __popc(lanes & ((1U << threadIdx.x % kWarp) - 1));
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const int before = __shfl_up_sync(kAllLanes, so_far, distance);
+    if (threadIdx.x % kWarp >= distance) so_far += before;
   }
-  if (all != picks) return pick_among_equals(picks, keys);
+  if (__reduce_max_sync(kAllLanes, static_cast<uint32_t>(so_far)) != picks)
+    return pick_among_equals(picks, keys);
 #pragma unroll
   for (uint32_t& key : keys) key = key >= least ? kGone : key;
-  return earlier;
+  return so_far - own;
 }
 
 // With kFull every slot of every lane has an expert, and is read with its neighbours.
@@ -158,7 +163,9 @@ __global__ void __launch_bounds__(kThreads) route_rows(RouteArgs args, LaneLayou
   __shared__ int2 gathered[kThreads / kWarp][kMaxPicks];
   let_next_kernel_start();
   const RoutingRule& rule = args.rule;
-  const int row = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
+  // The shuffle tells the compiler that the warp stays together.
+  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
+  const int row = blockIdx.x * (kThreads / kWarp) + warp;
   const int lane = threadIdx.x % kWarp;
   const int group = lane >> (__ffs(layout.group_lanes) - 1);
   const int offset = (lane & (layout.group_lanes - 1)) * layout.lane_experts;
@@ -177,12 +184,12 @@ __global__ void __launch_bounds__(kThreads) route_rows(RouteArgs args, LaneLayou
   const bool padding = args.positions[row] < 0;
   float scores[kSlots];
   load_slots<kSlots, kFull>(row_of<float>(args.logits, row) + first, count, scores);
-  bool finite = true;
+  float zero = 0.0F;  // unless a logit is not finite
 #pragma unroll
-  for (int i = 0; i < kSlots; ++i) finite &= i >= count || isfinite(scores[i]);
+  for (int i = 0; i < kSlots; ++i) zero = fmaf(i < count ? scores[i] : 0.0F, 0.0F, zero);
   ExpertId* picks = args.picks + row * rule.picks;
   float* weights = args.weights + row * rule.picks;
-  if (!__all_sync(kAllLanes, finite) || padding) {
+  if (!__all_sync(kAllLanes, zero == 0.0F && !padding)) {
     if (lane >= rule.picks) return;
     picks[lane] = padding ? ExpertId::kNone : ExpertId{lane};
     weights[lane] = padding ? 0.0F : std::numeric_limits<float>::quiet_NaN();
@@ -192,7 +199,9 @@ __global__ void __launch_bounds__(kThreads) route_rows(RouteArgs args, LaneLayou
   score(rule.score, scores);
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) choices[i] += scores[i];
-  if (const ExpertId* listed = args.listed_picks(row)) {
+  if (args.table != nullptr) {
+    const ExpertId* listed = args.listed_picks(row);
+#pragma unroll 1
     for (int p = 0; p < rule.picks; ++p) {
       const int slot = static_cast<int>(listed[p]) - first;
 #pragma unroll
@@ -206,7 +215,7 @@ __global__ void __launch_bounds__(kThreads) route_rows(RouteArgs args, LaneLayou
   int place = pick(rule.picks, keys);
 
   // Through shared memory, so that one lane has each pick and the division is done once.
-  int2* own = gathered[threadIdx.x / kWarp];
+  int2* own = gathered[warp];
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) {
     if (i < count && keys[i] == kGone) own[place++] = {first + i, __float_as_int(scores[i])};

@@ -37,8 +37,8 @@ bool is_wide(int heads) { return heads > kMostNarrowHeads; }
 
 PartialsShape partials_of(const LatentShape& shape) {
   const Splitting splitting = is_wide(shape.heads)
-                                  ? Splitting{.density = tune(20, 250) / 1000.0F, .max_splits = 16}
-                                  : Splitting{.density = tune(21, 1500) / 1000.0F};
+                                  ? Splitting{.density = 0.25F, .max_splits = 16, .length_bits = tune(20, 5)}
+                                  : Splitting{.density = tune(21, 4000) / 1000.0F};
   return {.splitting = splitting, .heads = shape.heads, .width = LatentShape::kLatent};
 }
 
