@@ -26,6 +26,13 @@ Settings with_file(std::string_view yaml, const std::string& line = "") {
   return serve(fmt::format("{} --config {}", line, (folder.path() / "serve.yaml").string()));
 }
 
+TEST(Flags, ChooseAGpuAndItsKernels) {
+  EXPECT_EQ(serve("--device hip").model.device, DeviceChoice::kHip);
+  EXPECT_EQ(serve("").model.kernels, KernelChoice::kAuto);
+  EXPECT_EQ(serve("", {"BALEEN_KERNEL_SET=portable"}).model.kernels, KernelChoice::kPortable);
+  EXPECT_EQ(serve("--kernel-set tuned", {"BALEEN_KERNEL_SET=portable"}).model.kernels, KernelChoice::kTuned);
+}
+
 TEST(Flags, TakeAVllmLine) {
   const Settings s = serve(
       "a/b -tp 1 --max_model_len=32k --max-num-seqs 8 --max-num-batched-tokens 2K --kv-cache-memory-bytes "

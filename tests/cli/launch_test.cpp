@@ -225,6 +225,14 @@ TEST_F(Launch, DividesThisMachineAmongTheNodes) {
   EXPECT_LE(8 * report["roles"]["decode"]["plan"]["device_bytes"].get<int64_t>(), alone["device_bytes"]);
 }
 
+TEST_F(Launch, PassesAnAmdDeviceOnToItsServers) {
+  const Json report =
+      report_of("launch --slurm --device hip --model DeepSeek-V3 --model-path " + here("bench/deepseek-v3"));
+  EXPECT_EQ(report["device"], "hip");
+  EXPECT_THAT(report.dump(),
+              testing::AllOf(HasSubstr("--device=hip"), testing::Not(HasSubstr("--device=cuda"))));
+}
+
 TEST_F(Launch, WritesManifestsThatNameEachOtherAndHoldNoSecret) {
   const std::string flags =
       "--model Model --topology 2P1D --image baleen:1 --api-key hush --benchmark niah -e 'A=$(POD_IP)' "

@@ -343,6 +343,21 @@ TEST_F(Program, BenchesOverlap) {
   }
 }
 
+TEST_F(Program, ComparesItsKernelsAtStartUpWhenAsked) {
+  const std::string plan =
+      "plan " + std::filesystem::absolute("models/test-model").string() + " --device cpu";
+  const Outcome outcome = run(plan + " --check-kernels");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.err, testing::HasSubstr("agree with the CPU's"));
+  EXPECT_THAT(run(plan).err, testing::Not(testing::HasSubstr("Kernels:")));
+}
+
+TEST_F(Program, RefusesAnAmdGpuThatItWasNotBuiltFor) {
+  expect_failure("verify --kernels --device hip", 1,
+                 "--device hip cannot be used: this build has no HIP back end");
+  expect_failure("verify some/model --kernels", 2, "takes no model");
+}
+
 TEST_F(Program, ChatSurvivesCtrlC) {
   // Greedy with random weights falls into a cycle, so this answer would run to the end of the context.
   Session session("chat --temperature 0 --max-model-len 60000 --hf-overrides.max_position_embeddings=60000 " +
