@@ -57,6 +57,34 @@ std::optional<double> time_library(Trials& trials, const RandomWeight& weight,
   return seconds;
 }
 
+void time_linear(Trials& trials, const WeightShape& shape, DType results) {
+  const RandomWeight weight(shape);
+  std::vector<std::unique_ptr<PackedMatrix>> copies(Trials::copies_of(static_cast<double>(shape.bytes())));
+  for (std::unique_ptr<PackedMatrix>& copy : copies) copy = trials.backend.pack_matrix(weight.source());
+  Arrays plain = trials.arrays();
+  std::vector<CublasLt::Weight> plain_copies;
+  if (trials.library != nullptr) plain_copies.push_back(CublasLt::copy(plain, weight.source()));
+  while (!plain_copies.empty() && plain_copies.size() < copies.size())
+    plain_copies.push_back(CublasLt::copy(plain, trials.stream(), plain_copies.front()));
+
+  for (const int rows : trials.loads({1, 16, 64, 128, 512, 4096}, 128)) {
+    Arrays arrays = trials.arrays();
+    const Operand input = arrays.operand(rows, shape.cols, trials.quantizes(shape.dtype));
+    const Matrix out = arrays.matrix(results, rows, shape.rows);
+    const Scratch scratch = arrays.scratch(trials.backend.linear_scratch_bytes(shape, rows));
+    KernelCase& result = trials.measure(
+        {.shape = fmt::format("{} {} x {}", name_of(shape.dtype), shape.rows, shape.cols),
+         .rows = rows,
+         .bytes = static_cast<double>(shape.bytes()) + bytes_of(input) + bytes_of(out),
+         .flops = 2.0 * rows * shape.rows * shape.cols,
+         .fp8 = input.quantized()},
+        static_cast<int>(copies.size()),
+        [&](int copy) { trials.stream().linear({input, copies[copy].get(), out, scratch}); },
+        [&] { return linear_error(arrays, input, weight, out); });
+    if (trials.library != nullptr) result.library_seconds = time_library(trials, weight, plain_copies, rows);
+  }
+}
+
 // Some copies of one set of MLPs.
 struct MlpRig {
   MlpRig(Trials& trials, const MlpShape& shape)
@@ -83,34 +111,8 @@ struct MlpRig {
 }  // namespace
 
 void linear(Trials& trials, const LayerShapes& shapes) {
-  for (const WeightShape& shape : shapes.linears) {
-    const RandomWeight weight(shape);
-    std::vector<std::unique_ptr<PackedMatrix>> copies(Trials::copies_of(static_cast<double>(shape.bytes())));
-    for (std::unique_ptr<PackedMatrix>& copy : copies) copy = trials.backend.pack_matrix(weight.source());
-    Arrays plain = trials.arrays();
-    std::vector<CublasLt::Weight> plain_copies;
-    if (trials.library != nullptr) plain_copies.push_back(CublasLt::copy(plain, weight.source()));
-    while (!plain_copies.empty() && plain_copies.size() < copies.size())
-      plain_copies.push_back(CublasLt::copy(plain, trials.stream(), plain_copies.front()));
-
-    for (const int rows : trials.loads({1, 16, 64, 128, 512, 4096}, 128)) {
-      Arrays arrays = trials.arrays();
-      const Operand input = arrays.operand(rows, shape.cols, trials.quantizes(shape.dtype));
-      const Matrix out = arrays.matrix(trials.activations(), rows, shape.rows);
-      const Scratch scratch = arrays.scratch(trials.backend.linear_scratch_bytes(shape, rows));
-      KernelCase& result = trials.measure(
-          {.shape = fmt::format("{} {} x {}", name_of(shape.dtype), shape.rows, shape.cols),
-           .rows = rows,
-           .bytes = static_cast<double>(shape.bytes()) + bytes_of(input) + bytes_of(out),
-           .flops = 2.0 * rows * shape.rows * shape.cols,
-           .fp8 = input.quantized()},
-          static_cast<int>(copies.size()),
-          [&](int copy) { trials.stream().linear({input, copies[copy].get(), out, scratch}); },
-          [&] { return linear_error(arrays, input, weight, out); });
-      if (trials.library != nullptr)
-        result.library_seconds = time_library(trials, weight, plain_copies, rows);
-    }
-  }
+  for (const WeightShape& shape : shapes.linears) time_linear(trials, shape, trials.activations());
+  for (const WeightShape& shape : shapes.logits) time_linear(trials, shape, DType::kF32);
 }
 
 void mlp(Trials& trials, const LayerShapes& shapes) {

@@ -14,6 +14,7 @@ struct LayerShapes {
   int hidden = 0;
   int vocabulary = 0;
   std::vector<WeightShape> linears;
+  std::vector<WeightShape> logits;  // whose results are F32
   MlpShape shared;
   std::vector<MlpShape> experts;
   RoutingRule rule;
