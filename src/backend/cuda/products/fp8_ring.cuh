@@ -14,7 +14,8 @@
 namespace baleen::cuda {
 
 inline constexpr int kSlabRows = 64;
-inline constexpr int kScaleSteps = 8;  // whose scales come together, as a row's are then one sector
+inline constexpr int kQuad = 4;
+inline constexpr int kScaleSteps = 2 * kQuad;  // whose scales come together, as a row's are then one sector
 
 // Shared memory has a header, the stages, the buffers of scales, and each multiplying warp's staging.
 struct Fp8Plan {
@@ -23,11 +24,21 @@ struct Fp8Plan {
   int stages;
   int step_bytes;  // of a stage: its weights, and then its rows
   int box_rows;
-  int scale_pitch;  // of a step: each row's scale, and then those of the weights' even and odd eights
+  int quads_apart;  // a buffer of scales has every row's first quad, then the second, then the weights' pairs
+  bool aligned_scales;
+  int skip;  // TUNE
   int scales_at;
   int staging_at;
   int columns;  // pieces across the weights
   int band;     // tiles that cross the weights together, so that both stay in L2
+
+  constexpr int scale_buffer_floats() const { return 2 * quads_apart + 2 * kScaleSteps; }
+};
+
+// From some step on, within its quad.
+struct StepScales {
+  float* rows;     // a quad apart
+  float* weights;  // of their even and their odd eights of rows, for each step
 };
 
 struct alignas(1024) Fp8Header {
@@ -131,29 +142,36 @@ class Fp8Ring {
     });
   }
 
-  // A thread's two rows of a product are eight apart, and their scales lie side by side.
+  // In quads where the rows allow, as single words take enough of the shared memory's time to slow the
+  // products.
   __device__ __forceinline__ void stream_scales() {
-    constexpr int kAtOnce = kWarp / kScaleSteps;
-    const int own_step = threadIdx.x % kScaleSteps;
-    const int own_place = threadIdx.x % kWarp / kScaleSteps;
+    const int lane = threadIdx.x % kWarp;
     wait_for_earlier_kernels();
     for_each_piece([&](const Fp8Piece& piece) {
       const RowTile& tile = piece.tile;
       const float* of_weights =
-          product_.weights.panel_scales(tile.weight, real_panel(piece.first_weight_row), own_place % 2);
+          product_.weights.panel_scales(tile.weight, real_panel(piece.first_weight_row), lane % 2);
 #pragma unroll 1
       for (int first = 0; first < plan_.steps;
            first += kScaleSteps, scales_.advance(Fp8Header::kScaleBuffers)) {
-        const int step = min(first + own_step, plan_.steps - 1);
         header_.scales_empty[scales_.stage].wait(scales_.parity ^ 1);
-        float* to = scale_buffer() + own_step * plan_.scale_pitch + own_place;
-        copy_4_async(to + plan_.scale_pitch - kAtOnce, of_weights + step);
+        const StepScales buffer = scale_buffer();
+        if (lane < 2 * kScaleSteps)
+          copy_4_async(buffer.weights + lane, of_weights + min(first + lane / 2, plan_.steps - 1));
+        const int step = first + lane % 2 * kQuad;
+        const int count = min(plan_.steps - step, +kQuad);
 #pragma unroll 1
-        for (int sixteen = 0; sixteen < tile.rows; sixteen += 16) {
+        for (int top = 0; top < tile.rows && plan_.skip == 0; top += kWarp / 2) {
+          const int row = top + lane / 2;
+          float* to = buffer.rows + lane % 2 * plan_.quads_apart + row * kQuad;
+          const float* from = input_scale_row(product_, tile, row) + step;
+          if (plan_.aligned_scales) {
+            if (count > 0) copy_up_to_16_async(to, from, count * sizeof(float));
+          } else {
 #pragma unroll
-          for (int place = 0; place < 16; place += kAtOnce) {
-            const int row = sixteen + (place + own_place) / 2 + own_place % 2 * 8;
-            copy_4_async(to + sixteen + place, input_scale_row(product_, tile, row) + step);
+            for (int i = 0; i < kQuad; ++i) {
+              if (i < count) copy_4_async(to + i, from + i);
+            }
           }
         }
         header_.scales_full[scales_.stage].arrive_after_copies();
@@ -172,8 +190,8 @@ class Fp8Ring {
     for (int first = 0; first < plan_.steps;
          first += kScaleSteps, scales_.advance(Fp8Header::kScaleBuffers)) {
       header_.scales_full[scales_.stage].wait(scales_.parity);
-      const float* scales = scale_buffer();
-      int left = min(kScaleSteps, plan_.steps - first);
+      const unsigned end = min(kScaleSteps, plan_.steps - first);
+      unsigned step = 0;
 #pragma unroll 1
       do {
         if (!arrived) {
@@ -186,12 +204,12 @@ class Fp8Ring {
         Barrier& empty = header_.empty[position_.stage];
         position_.advance(plan_.stages);
         multiply(
-            own, scales, [&] { arrived = header_.full[position_.stage].has_ended(position_.parity); },
+            own, scale_buffer(step),
+            [&] { arrived = header_.full[position_.stage].has_ended(position_.parity); },
             [&] {
               if (const int lane = threadIdx.x % kWarp; lane < cluster()) empty.arrive_at_peer(lane);
             });
-        scales += kDepth * plan_.scale_pitch;
-      } while ((left -= kDepth) > 0);
+      } while ((step += kDepth) < end);
       header_.scales_empty[scales_.stage].arrive();
     }
   }
@@ -203,9 +221,11 @@ class Fp8Ring {
   __device__ std::byte* stage() const {
     return shared() + sizeof(Fp8Header) + position_.stage * kDepth * plan_.step_bytes;
   }
-  __device__ float* scale_buffer() const {
-    return reinterpret_cast<float*>(shared() + plan_.scales_at) +
-           scales_.stage * kScaleSteps * plan_.scale_pitch;
+  __device__ StepScales scale_buffer(unsigned step = 0) const {
+    float* buffer =
+        reinterpret_cast<float*>(shared() + plan_.scales_at) + scales_.stage * plan_.scale_buffer_floats();
+    return {buffer + step / kQuad * plan_.quads_apart + step % kQuad,
+            buffer + 2 * plan_.quads_apart + 2 * step};
   }
 
   // The sums of a panel past the end are dropped.

@@ -23,7 +23,7 @@ constexpr int kMaxSlices = 4;
 
 // What a dense product fetches while earlier kernels run: its ring, then up to this much more into L2. It
 // asks at three quarters of the memory's rate, as a burst would queue ahead of those kernels' own loads.
-constexpr int kPrefetchBytesPerCycle = 1300;
+constexpr int kPrefetchBytesPerCycle = 2600;
 
 // A stage is a run of slots, each with one step's weights and then its input.
 struct NarrowPlan {
@@ -43,7 +43,8 @@ struct alignas(1024) Header {
   int destinations[kMaxNarrowRows];
 };
 
-template <Arithmetic kArithmetic, int kRows>
+// With kAllParts, one block adds up all the parts of K.
+template <Arithmetic kArithmetic, int kRows, bool kAllParts = false>
 class NarrowBlock {
   using S = Step<kArithmetic>;
   static constexpr int kInputTileBytes = kRows * kTileRowBytes;
@@ -107,7 +108,9 @@ class NarrowBlock {
     }
   }
 
-  __device__ bool in_parts() const { return kArithmetic == Arithmetic::kBf16 && product_.tiling.parts > 1; }
+  __device__ bool in_parts() const {
+    return kArithmetic == Arithmetic::kBf16 && kRows < kMaxNarrowRows && product_.tiling.parts > 1;
+  }
   __device__ int slice() const { return in_parts() ? 0 : blockIdx.x; }
   __device__ int steps_before() const { return in_parts() ? blockIdx.x * plan_.steps : 0; }
   static __device__ int panel() { return blockIdx.y; }
@@ -171,7 +174,7 @@ class NarrowBlock {
   __device__ void stream_rows(const RowTile& tile, const CUtensorMap& input) {
     const int first = min(tile.first, product_.input.rows - 1);
     const int lane = threadIdx.x % kWarp;
-    wait_for_earlier_kernels();
+    if (!product_.input_settled) wait_for_earlier_kernels();
     if (lane == 0) header_.started.arrive();
     for_each_stage([&](RingPosition ring, std::byte* slot, int first_step, int end) {
       header_.empty[ring.stage].wait(ring.parity ^ 1);
@@ -215,10 +218,10 @@ class NarrowBlock {
     if (blockIdx.x == 0) {
 #pragma unroll
       for (int i = 0; i < kRows / 2; i += 4) {
-        float4 others[kMostParts - 1];
+        float4 others[kParts - 1];
 #pragma unroll
-        for (int part = 1; part < kMostParts; ++part)
-          others[part - 1] = part < gridDim.x ? load_from_peer(own + i / 4 * kWarpgroup, part) : float4{};
+        for (int part = 1; part < kParts; ++part)
+          others[part - 1] = load_from_peer(own + i / 4 * kWarpgroup, part);
 #pragma unroll
         for (const float4& other : others) {
           sums[i] += other.x;
@@ -234,7 +237,10 @@ class NarrowBlock {
 
   __device__ void multiply(const RowTile& tile) {
     PanelSums<kArithmetic, kRows> panel_sums(product_, tile, panel());
-    wait_for_earlier_kernels();
+    Sums<kRows / 2> totals;
+#pragma unroll
+    for (float& total : totals) total = -0.0F;  // which changes no sum, not even a zero
+    if (!product_.input_settled) wait_for_earlier_kernels();
     let_next_kernel_start();
     if (threadIdx.x < tile.rows) header_.destinations[threadIdx.x] = output_row(product_, tile, threadIdx.x);
     sync_threads(1, kWarpgroup);
@@ -249,12 +255,17 @@ class NarrowBlock {
         slot += slot_bytes();
         scales += kRows;
       } while (++step < end);
+      if constexpr (kAllParts) {
+        if (end % (plan_.steps / kParts) == 0) panel_sums.move_into(totals);
+      }
       if (!refilled) return;
       if (panel_sums.kAsynchronous) wgmma_wait<0>();
       __syncwarp();
       if (kLoadsFromStages || threadIdx.x % kWarp == 0) header_.empty[ring.stage].arrive();
     });
-    auto& sums = panel_sums.finish();
+    auto& last = panel_sums.finish();
+    auto& sums = kAllParts ? totals : last;
+    if (product_.input_settled) wait_for_earlier_kernels();
     if (in_parts() && !add_parts(sums)) return;
 
     if (threadIdx.x * plan_.slices >= kWarpgroup) return;
@@ -278,19 +289,19 @@ class NarrowBlock {
   std::byte* slots_;
 };
 
-template <Arithmetic kArithmetic, int kRows>
+template <Arithmetic kArithmetic, int kRows, bool kAllParts>
 __global__ void __launch_bounds__(kThreads, kRows <= 16 ? 3 : 2)
     narrow_product(const __grid_constant__ CUtensorMap input, const __grid_constant__ Product product,
                    const __grid_constant__ NarrowPlan plan) {
   extern __shared__ __align__(1024) std::byte shared[];
-  NarrowBlock<kArithmetic, kRows>(product, plan, shared).run(input);
+  NarrowBlock<kArithmetic, kRows, kAllParts>(product, plan, shared).run(input);
 }
 
-template <Arithmetic kArithmetic, int kRows>
+template <Arithmetic kArithmetic, int kRows, bool kAllParts = false>
 void launch(Queue& queue, const Product& product) {
   using S = Step<kArithmetic>;
   const int tiles = product.tiling.tiles - product.tiling.unlikely;
-  const int parts = product.tiling.parts;
+  const int parts = kAllParts ? 1 : product.tiling.parts;
   const int whole_blocks = product.weights.panels * tiles * parts;
 
   NarrowPlan plan = {.slices = 1, .steps = ceil_div(product.weights.shape.cols, S::kColumns) / parts};
@@ -307,7 +318,7 @@ void launch(Queue& queue, const Product& product) {
   const int step_bytes = slot_bytes + (S::kScaledInput ? kRows * sizeof(float) : 0);
   const int fixed_bytes = sizeof(Header) + std::max(0, kTileBytes - slot_bytes);  // wgmma reads past a slice
   const int slots = (shared_bytes_for(sharers) - fixed_bytes) / step_bytes;
-  plan.stage_steps = std::clamp(slots / (kRows <= 16 ? 4 : 3), 1, kMaxStageSteps);
+  plan.stage_steps = kAllParts ? 1 : std::clamp(slots / (kRows <= 16 ? 4 : 3), 1, kMaxStageSteps);
   plan.stages = std::min({slots / plan.stage_steps, ceil_div(plan.steps, plan.stage_steps), kMaxStages});
   if (!product.grouped()) {
     const int running = std::min(whole_blocks * plan.slices, sharers * queue.sm_count());
@@ -315,8 +326,11 @@ void launch(Queue& queue, const Product& product) {
     plan.pause_cycles = running * plan.weight_bytes / tune(23, kPrefetchBytesPerCycle);
   }
 
+  if (product.picks != nullptr && product.weights.gated && tuning[26]) {
+    plan.prefetch_steps = tuning[26];
+  }  // TUNE
   queue.launch(
-      "narrow_product", narrow_product<kArithmetic, kRows>,
+      "narrow_product", narrow_product<kArithmetic, kRows, kAllParts>,
       {.grid = dim3(plan.slices * parts, product.weights.panels, tiles),
        .block = kThreads,
        .shared_bytes = static_cast<size_t>(fixed_bytes + plan.stages * plan.stage_steps * step_bytes),
@@ -339,6 +353,8 @@ void multiply_narrow(Queue& queue, const Product& product) {
   using enum Arithmetic;
   switch (arithmetic_of(product)) {
     case kBf16:
+      if (product.tiling.parts > 1 && product.tiling.tile_rows == kMaxNarrowRows)
+        return launch<kBf16, kMaxNarrowRows, true>(queue, product);
       return launch<kBf16>(queue, product);
     case kFp8:
       return launch<kFp8>(queue, product);

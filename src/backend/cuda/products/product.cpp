@@ -47,9 +47,7 @@ int parts_of(const Product& product) {
   const TiledWeights& weights = product.weights;
   const bool router = weights.shape.dtype == DType::kBf16 && product.out.dtype == DType::kF32 &&
                       weights.panels <= kMostPanels;
-  return router && weights.tiles_per_panel >= tune(24, 64) && weights.tiles_per_panel % kMostParts == 0
-             ? tune(25, kMostParts)
-             : 1;
+  return router && weights.tiles_per_panel >= 64 && weights.tiles_per_panel % kParts == 0 ? kParts : 1;
 }
 
 }  // namespace
@@ -92,10 +90,10 @@ Tiling dense_tiling(const Product& product, int sm_count) {
     return {Kernel::kWide, tuning[1], ceil_div(rows, tuning[1]), 0, tuning[0], tuning[2],
             tune(3, 2),    tune(7, 1)};  // TUNE
   if (arithmetic_of(product) == Arithmetic::kFp8 &&
-      (rows > 16 || (tuning[5] == 0 && product.weights.tiles_per_panel > 32)))
+      (rows > 16 || (!product.weights.gated && product.weights.tiles_per_panel > 32)))
     return dense_fp8_tiling(product.weights, rows, sm_count);
   if (const int parts = parts_of(product); parts > 1) {
-    const int tile_rows = narrow_tile_rows(ceil_div(rows * product.weights.panels * parts, 2 * sm_count));
+    const int tile_rows = narrow_tile_rows(ceil_div(rows * product.weights.panels * parts, sm_count));
     return {.tile_rows = tile_rows, .tiles = ceil_div(rows, tile_rows), .parts = parts};
   }
   const int clusters = sm_count / 2;

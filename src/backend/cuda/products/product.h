@@ -46,7 +46,7 @@ constexpr DType weights_of(Arithmetic arithmetic) {
 }
 
 inline constexpr int kMaxNarrowRows = 64;
-inline constexpr int kMostParts = 8;
+inline constexpr int kParts = 8;
 inline constexpr int kBoxRows = 32;    // that the wide kernel copies at a time
 inline constexpr int kWidePanels = 4;  // of a cluster of the wide kernel
 
@@ -83,6 +83,9 @@ struct Product {
   const ExpertId* picks = nullptr;
   // They were complete before the previous kernel let this one start, so weights can be fetched early.
   bool tiles_settled = false;
+  // So was the input, and the narrow kernel then waits for the earlier kernels only before it writes. The
+  // next product may not count on such a one having waited.
+  bool input_settled = false;
   // The next kernel starts only when those before this one have ended. So does that after any product of
   // experts whose tiles had not settled.
   bool settles = false;

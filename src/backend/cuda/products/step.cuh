@@ -149,6 +149,17 @@ class PanelSums {
     return sums_;
   }
 
+  // Adds the sums so far to `totals`, and starts again from zero.
+  __device__ __forceinline__ void move_into(Sums<kCount>& totals) {
+    finish();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      totals[i] += sums_[i];
+      sums_[i] = 0;
+    }
+    pin(sums_);
+  }
+
  private:
   __device__ __forceinline__ int steps() const { return product_.weights.tiles_per_panel; }
 

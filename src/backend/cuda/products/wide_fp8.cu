@@ -24,8 +24,9 @@ struct Form {
   static constexpr int kGroups = kMostGroups;
   static constexpr int kSlabs = kGroupSlabs;
   static constexpr int kSums = kWidth / 2;
-  // The widest takes a whole multiprocessor's registers. Two of any other fit on one.
   static constexpr bool kWidest = kWidth == kWidestFp8;
+  static constexpr int kMostSharers =
+      kWidth * kGroups <= 64 ? 2 : 1;  // that a multiprocessor's registers allow
   static constexpr int kLoadingThreads = kWidest ? kWarpgroup : 3 * kWarp;
   static constexpr int kStagedChunks = kWidest ? 8 : 2;
   static constexpr int kWarpStagingBytes = kWarpRows * kStagedChunks * sizeof(uint4);
@@ -38,7 +39,7 @@ struct Form {
   }
 };
 
-struct StepScales {
+struct Factors {
   float2 rows;
   float2 weights;
 
@@ -55,9 +56,9 @@ struct StepScales {
 template <class F, int kBusy>
 __device__ __forceinline__ void sum_tile(typename F::Ring& ring, const Fp8Plan& plan, int warp,
                                          float (&sums)[F::kSlabs][F::kSums]) {
-  const int own_scales = F::first_row(warp, 0) + threadIdx.x % kWarp / 4 * 2;
+  const int own_scales = (F::first_row(warp, 0) + threadIdx.x % kWarp / 4) * kQuad;
   const int own_rows = F::Ring::kWeightBytes + warp / (kWarpgroup / kWarp) * kSlabRows * kTileRowBytes;
-  ring.consume([&](const std::byte* stage, const float* scales, auto look_ahead, auto release) {
+  ring.consume([&](const std::byte* stage, const StepScales& scales, auto look_ahead, auto release) {
     const auto start = [&](float (&partial)[F::kSums], int step, int slab) {
       const std::byte* weights = stage + step * plan.step_bytes;
       wgmma_fence();
@@ -65,12 +66,13 @@ __device__ __forceinline__ void sum_tile(typename F::Ring& ring, const Fp8Plan& 
       wgmma_commit();
     };
     // All at once, or a load would hold up an instruction that comes after it.
-    StepScales factors[F::kDepth * F::kSlabs];
+    Factors factors[F::kDepth * F::kSlabs];
 #pragma unroll
     for (int i = 0; i < F::kDepth * kBusy; ++i) {
-      const float* own = scales + i / F::kSlabs * plan.scale_pitch;
-      factors[i] = {*reinterpret_cast<const float2*>(own + own_scales + F::first_row(0, i % F::kSlabs)),
-                    *reinterpret_cast<const float2*>(own + plan.scale_pitch - 4)};
+      const auto* own = static_cast<const float*>(
+                            __builtin_assume_aligned(scales.rows + own_scales, F::kDepth * sizeof(float))) +
+                        F::first_row(0, i % F::kSlabs) * kQuad + i / F::kSlabs;
+      factors[i] = {{own[0], own[8 * kQuad]}, reinterpret_cast<const float2*>(scales.weights)[i / F::kSlabs]};
     }
     if constexpr (kBusy == 0) {
       look_ahead();
@@ -120,8 +122,6 @@ __device__ __forceinline__ void store_f32(const float (&sums)[kSums], const Matr
 #pragma unroll
     for (int i = 2 * half; i < kSums; i += 4) {
       const int channel = first_channel + 8 * (i / 4) + lane % 4 * 2;
-      // Stored as pairs, the sums would have to lie in the same banks as the partial sums that are added to
-      // them.
       if (channel < out.cols) to[channel] = sums[i];
       if (channel + 1 < out.cols) to[channel + 1] = sums[i + 1];
     }
@@ -218,7 +218,7 @@ __device__ __forceinline__ void multiply_piece(typename F::Ring& ring, const Pro
 }
 
 template <class F>
-__global__ void __launch_bounds__(F::kGroups* kWarpgroup + F::kLoadingThreads, F::kWidest ? 1 : 2)
+__global__ void __launch_bounds__(F::kGroups* kWarpgroup + F::kLoadingThreads, F::kMostSharers)
     wide_fp8_product(const __grid_constant__ CUtensorMap input, const __grid_constant__ Product product,
                      const __grid_constant__ Fp8Plan plan) {
   extern __shared__ __align__(1024) std::byte shared[];
@@ -262,20 +262,24 @@ void launch(Queue& queue, const Product& product) {
       .groups = F::kWidest || tiling.tile_rows > kSlabRows ? F::kGroups : 1,
       .step_bytes = F::Ring::kWeightBytes + round_up(tiling.tile_rows, box_rows) * kTileRowBytes,
       .box_rows = box_rows,
-      .scale_pitch = round_up(tiling.tile_rows, kSlabRows) + 4,
+      .quads_apart =
+          (round_up(tiling.tile_rows, kSlabRows) + 4) * kQuad,  // so that the two lie in different banks
+      .aligned_scales = product.scales.stride % kQuad == 0 &&
+                        reinterpret_cast<uintptr_t>(product.scales.data) % sizeof(float4) == 0,
+      .skip = tuning[28],
       .columns = ceil_div(product.weights.panels * kPanelRows, F::kWidth * tiling.cluster),
       .band = product.grouped() ? 1 : tune(6, 8),
   };
   require(tiling.tile_rows <= F::kSlabs * F::kGroups * kSlabRows,
           "a tile of {} rows needs wider blocks than {}", tiling.tile_rows, F::kWidth);
   const int scale_bytes =
-      static_cast<int>(sizeof(float)) * Fp8Header::kScaleBuffers * kScaleSteps * plan.scale_pitch;
+      static_cast<int>(sizeof(float)) * Fp8Header::kScaleBuffers * plan.scale_buffer_floats();
   // wgmma reads whole slabs.
   const int after_stages =
       std::max(scale_bytes + plan.groups * kWarpgroup / kWarp * F::kWarpStagingBytes,
                (round_up(tiling.tile_rows, kSlabRows) - tiling.tile_rows) * kTileRowBytes);
-  const int room =
-      shared_bytes_for(F::kWidest ? 1 : tiling.sharers) - static_cast<int>(sizeof(Fp8Header)) - after_stages;
+  const int room = shared_bytes_for(std::min(tiling.sharers, F::kMostSharers)) -
+                   static_cast<int>(sizeof(Fp8Header)) - after_stages;
   plan.stages = std::clamp(room / (F::kDepth * plan.step_bytes), 2, int{Fp8Header::kMaxStages});
   plan.scales_at = static_cast<int>(sizeof(Fp8Header)) + plan.stages * F::kDepth * plan.step_bytes;
   plan.staging_at = plan.scales_at + scale_bytes;
@@ -304,8 +308,10 @@ void multiply_wide_fp8(Queue& queue, const Product& product) {
                 ? launch<Form<kWidestFp8, 1, 2, 2>>
                 : launch<Form<kWidestFp8, 1, 3>>)(queue, product);
   }
-  if (product.tiling.width == 64 || steps % 2 != 0) return launch<Form<64>>(queue, product);
-  if (steps % 4 == 0 && tune(8, 4) == 4) return launch<Form<32, 4>>(queue, product);
+  if (product.tiling.width == 64 || steps % 2 != 0)
+    return (product.tiling.tile_rows > kSlabRows ? launch<Form<64, 1, 2>> : launch<Form<64, 1, 1>>)(queue,
+                                                                                                    product);
+  if (steps % 4 == 0) return launch<Form<32, 4>>(queue, product);
   launch<Form<32, 2>>(queue, product);
 }
 

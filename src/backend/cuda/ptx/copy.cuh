@@ -71,6 +71,12 @@ __device__ __forceinline__ void copy_16_async(void* to, const void* from, bool v
                "r"(valid ? 16 : 0)
                : "memory");
 }
+// Reads only so many, and writes zeros for the rest.
+__device__ __forceinline__ void copy_up_to_16_async(void* to, const void* from, uint32_t bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(bytes)
+               : "memory");
+}
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int kPending>
 __device__ __forceinline__ void wait_for_copies() {

@@ -9,6 +9,7 @@ namespace baleen::cuda {
 namespace {
 
 constexpr int kThreads = 128;
+constexpr int kFewRows = 32;
 
 __device__ void add(Octet& total, uint4 bf16) {
   const Octet values = Octet::from_bf16(bf16);
@@ -16,7 +17,8 @@ __device__ void add(Octet& total, uint4 bf16) {
   for (int i = 0; i < kOctet; ++i) total.at[i] += values.at[i];
 }
 
-template <int kPicks>
+// With kHasty the outputs are read without waiting to hear whether they were picked.
+template <int kPicks, bool kHasty = false>
 __global__ void __launch_bounds__(kThreads) combine_rows(CombineArgs args) {
   let_next_kernel_start();
   wait_for_earlier_kernels();
@@ -36,7 +38,9 @@ __global__ void __launch_bounds__(kThreads) combine_rows(CombineArgs args) {
   }
 #pragma unroll
   for (int p = 0; p < kPicks; ++p) {
-    outputs[p] = picks[p] >= 0 ? bf16_octet(args.expert_outputs, first + p, column) : uint4{};
+    outputs[p] = (kHasty ? p < args.picks_per_row : picks[p] >= 0)
+                     ? bf16_octet(args.expert_outputs, first + p, column)
+                     : uint4{};
   }
 
   Octet total;
@@ -62,7 +66,10 @@ __global__ void __launch_bounds__(kThreads) combine_rows(CombineArgs args) {
 }  // namespace
 
 void combine(Queue& queue, const CombineArgs& args) {
-  queue.launch("combine_rows", args.picks_per_row <= 8 ? combine_rows<8> : combine_rows<kMaxPicks>,
+  queue.launch("combine_rows",
+               args.picks_per_row > 8      ? combine_rows<kMaxPicks>
+               : args.out.rows <= kFewRows ? combine_rows<8, true>
+                                           : combine_rows<8>,
                {.grid = dim3(args.out.rows, ceil_div(args.out.cols, kThreads * kOctet)), .block = kThreads},
                args);
 }
