@@ -17,7 +17,7 @@ foreach(kernel IN LISTS portable_kernels)
     COMMAND ${HIP_CLANG} -x hip --offload-arch=gfx942 --no-offload-new-driver -mcode-object-version=5 -nogpuinc
             --hip-version=6.3.0 --rocm-device-lib-path=${HIP_DEVICE_LIBRARIES} -B${lld_folder}
             -std=c++20 -O3 -DNDEBUG -DBALEEN_HIP -DFMT_SHARED -fPIC -fvisibility=hidden -ffp-contract=off
-            -fno-strict-aliasing -Wall -Wno-c++11-narrowing -Wno-missing-braces
+            -fno-strict-aliasing -Wall -Wno-c++11-narrowing -Wno-missing-braces -Wno-pass-failed
             $<$<BOOL:${CMAKE_COMPILE_WARNING_AS_ERROR}>:-Werror>
             -I${PROJECT_SOURCE_DIR}/src "-isystem$<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>"
             -include backend/cuda/amd/language.cuh -save-temps=obj -MD -MF ${object}.d

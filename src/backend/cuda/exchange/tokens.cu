@@ -304,7 +304,7 @@ __global__ void __launch_bounds__(kRowThreads, kCollectingBlocks)
     uint4* to = chunks_of(travelling(args.out), first);
     const auto store_extra = [&](int chunk, uint4 bits) {
       // The sealed checksum, and what its own two words add to the sum.
-      if (chunk == 0) owed = (uint64_t{bits.y} << 32 | bits.x) + checksum_of({bits.x, bits.y, 0, 0}, 0);
+      if (chunk == 0) owed = (uint64_t{bits.y} << 32 | bits.x) + checksum_of(uint4{bits.x, bits.y, 0, 0}, 0);
       const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
       for (int i = 0; i < kChunkWords; ++i) {

@@ -13,11 +13,10 @@ __device__ __forceinline__ void copy_row(const Matrix& input, int from_row, cons
   Unit* to = row_of<Unit>(out, to_row);
 #pragma unroll 1
   for (int first = threadIdx.x % kWarp; first < out.cols; first += kInFlight * kWarp) {
-    Unit units[kInFlight] = {};
+    Unit units[kInFlight];
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      if (first + i * kWarp < out.cols) units[i] = from[first + i * kWarp];
-    }
+    for (int i = 0; i < kInFlight; ++i)
+      units[i] = first + i * kWarp < out.cols ? from[first + i * kWarp] : Unit{};
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       if (first + i * kWarp < out.cols) to[first + i * kWarp] = units[i];
