@@ -92,6 +92,8 @@ class Cluster {
   int size() const { return plan_.layout.ranks(); }
   ClusterRank& operator[](int rank) { return *ranks_[rank]; }
   bool has_graphs() const { return ranks_[0]->backend->traits().graphs; }
+  // Ranks that share an AMD GPU take turns however few they are, and so all replay one graph.
+  bool has_own_graphs() const { return has_graphs() && ranks_[0]->backend->traits().backend != "hip"; }
 
   // On every rank at once.
   void each(const std::function<void(ClusterRank&)>& work);

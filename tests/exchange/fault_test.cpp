@@ -40,7 +40,7 @@ class Trials {
   }
 
   void use_graphs_if_there_are_any() {
-    graphs_ = ranks.cluster.has_graphs();
+    graphs_ = ranks.cluster.has_own_graphs();
     if (graphs_) ranks.capture(batch, true);
   }
 

@@ -49,7 +49,7 @@ class GroupExchange : public BackendTest {
       });
       ++seed_;
       if (HasFailure()) return;
-      if (!cluster.has_graphs()) continue;
+      if (!(layout.groups > 1 ? cluster.has_own_graphs() : cluster.has_graphs())) continue;
       cluster.each([&](ClusterRank& rank) {
         if (rows_of(rank.index) > 0) members[rank.index].graph = rank.stream.capture([&] { pass(rank); });
       });
