@@ -35,3 +35,6 @@ foreach(target baleen_cuda baleen_hopper)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
 endforeach()
+
+# Its kernel for more than 384 experts spills two registers on sm_80.
+set_property(SOURCE rows/route.cu PROPERTY COMPILE_OPTIONS -Xptxas=--disable-warnings)
