@@ -43,7 +43,7 @@ std::vector<FlagGroup> plan_flags() {
           {"--link-bandwidth", "SIZE",
            "Bytes a second, each way, between a GPU and other nodes: 50GB for 400 Gb/s",
            [](auto& a, auto& s) {
-             s.plan.projection.link_bytes_per_second = static_cast<double>(a.size(kMiB, kMostBytes));
+             s.plan.projection.link_bytes_per_second = static_cast<double>(a.size(1'000'000, kMostBytes));
            }},
           {"--gpus-per-node", "N", "Default 8",
            [](auto& a, auto& s) { s.plan.projection.node_gpus = a.integer(1, Layout::kMaxRanks); }},

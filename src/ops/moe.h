@@ -128,7 +128,7 @@ struct ExpertsArgs {
 // from zero,
 //   partial = fma(weight, output, partial)
 // and the partial is rounded to the activation dtype. The partials are added in F32 in ascending order, then
-// `shared`, and the total is rounded. Picks of kNone are skipped and their rows never read.
+// `shared`, and the total is rounded. Picks of kNone are skipped, whatever their rows hold.
 struct CombineArgs {
   Matrix expert_outputs;  // as ExpertsArgs::out
   const ExpertId* picks = nullptr;

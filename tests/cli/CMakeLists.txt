@@ -8,5 +8,5 @@ add_dependencies(baleen_test_program baleen)
 
 baleen_test(cli
   SOURCES balance_test.cpp conversation_test.cpp experts_test.cpp flags_test.cpp launch_test.cpp plan_test.cpp
-          program_test.cpp verify_test.cpp
+          program_test.cpp speed_test.cpp verify_test.cpp
   LINKS baleen_cli baleen_test_checkpoints baleen_test_program baleen_test_tokenizer util yaml-cpp::yaml-cpp)

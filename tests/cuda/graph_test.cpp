@@ -96,7 +96,8 @@ using Graphs = BackendTest;
 
 TEST_P(Graphs, OverlapAndReplayChangeNoBitWhateverTheRouting) {
   using enum DType;
-  for (const auto& [shared, experts] : {std::pair{kBf16, kFp8}, {kInt8, kInt8}, {kInt4, kMxfp4}}) {
+  for (const auto& [shared, experts] :
+       {std::pair{kBf16, kFp8}, {kBf16, kBf16}, {kInt8, kInt8}, {kInt4, kMxfp4}}) {
     for (const int rows : {1, 5, 200}) {
       SCOPED_TRACE(testing::Message() << rows << " rows, " << name_of(experts));
       Layers layers(backend(), rows, shared, experts);

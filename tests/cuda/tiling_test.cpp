@@ -29,6 +29,25 @@ std::string describe(const Form& form) {
   return std::string(name_of(form.dtype)) + (form.quantized ? " with codes" : "");
 }
 
+// Those without clusters, which the wide tiles of other types do not have.
+std::vector<cuda::Tiling> fp8_blocks() {
+  std::vector<cuda::Tiling> blocks;
+  for (const int width : {32, 64, 128}) {
+    for (const int tile_rows : {8, 24, 64, 72, 128, 136, 192, 256}) {
+      if (tile_rows > 2 * width) continue;
+      for (int sharers = 1; sharers <= (tile_rows <= 64 ? 2 : 1); ++sharers) {
+        blocks.push_back({.kernel = Kernel::kWide,
+                          .tile_rows = tile_rows,
+                          .width = width,
+                          .cluster = 1,
+                          .sharers = sharers,
+                          .resident = sharers});
+      }
+    }
+  }
+  return blocks;
+}
+
 class Tilings : public BackendTest {
  protected:
   // Enough steps to go round every ring of stages.
@@ -46,15 +65,19 @@ class Tilings : public BackendTest {
       cuda::quantize_to_int8(queue, {.values = input.values, .out = codes}, all_rows);
       input = codes;
     }
-    const auto run = [&](Kernel kernel, int tile_rows, int rows) {
+    const auto run_tiling = [&](cuda::Tiling tiling, int rows) {
       Workbench bench(backend());
       const Matrix out = bench.output(rows, weights.shape.rows, out_dtype);
       bench.finish();
       cuda::Product product = cuda::make_product(weights, input.slice_rows(0, rows), out);
-      product.tiling = {kernel, tile_rows, ceil_div(rows, tile_rows)};
+      tiling.tiles = ceil_div(rows, tiling.tile_rows);
+      product.tiling = tiling;
       cuda::multiply(queue, product);
       queue.wait();
       return bench.read(out);
+    };
+    const auto run = [&](Kernel kernel, int tile_rows, int rows) {
+      return run_tiling({kernel, tile_rows}, rows);
     };
 
     const HostMatrix expected = run(Kernel::kNarrow, 8, all_rows);
@@ -72,6 +95,16 @@ class Tilings : public BackendTest {
     for (int tile_rows = cuda::kBoxRows; tile_rows <= most; tile_rows += cuda::kBoxRows) {
       EXPECT_TRUE(same_bits(run(Kernel::kWide, tile_rows, all_rows), expected))
           << "wide tiles of " << tile_rows;
+    }
+    if (!form.quantized) return;
+    for (const char* scales : {"as they lie", "aligned"}) {
+      for (const cuda::Tiling& tiling : fp8_blocks()) {
+        EXPECT_TRUE(same_bits(run_tiling(tiling, all_rows), expected))
+            << "blocks of " << tiling.tile_rows << " by " << tiling.width << ", " << tiling.sharers
+            << " to a multiprocessor, scales " << scales;
+      }
+      input.scales = inputs.input(inputs.read(input.scales), DType::kF32);
+      inputs.finish();
     }
   }
 };
@@ -93,6 +126,15 @@ TEST_P(Tilings, AllGiveTheSameBitsWithAGate) {
   }
 }
 
+// The narrowest blocks take four steps at a time, or two, or cannot be used; and scales come four at a time.
+TEST_P(Tilings, AllGiveTheSameBitsForAnyNumberOfFp8Steps) {
+  for (const int steps : {1, 4, 7, 20}) {
+    SCOPED_TRACE(testing::Message() << steps << " steps");
+    const auto packed = backend().pack_matrix(random_weight({DType::kFp8, 259, steps * kFp8Block}, 2));
+    check(static_cast<const cuda::DeviceMatrix&>(*packed).weights, {DType::kFp8, true}, DType::kBf16);
+  }
+}
+
 // Here four warpgroups share a narrow block's rows, the last of them without a panel, and with tiles of 8
 // rows a block has more pieces than it looks up at once.
 TEST_P(Tilings, AllGiveTheSameBitsForATallWeightInStrips) {
@@ -103,13 +145,33 @@ TEST_P(Tilings, AllGiveTheSameBitsForATallWeightInStrips) {
   }
 }
 
+// A cluster shares out the parts of K for few rows, and one block adds them all for many.
+TEST_P(Tilings, ARoutersPartsGiveTheSameBitsForAnyNumberOfRows) {
+  constexpr int kRows = 700;
+  const WeightShape shape = {DType::kBf16, 200, 4096};
+  const auto packed = backend().pack_matrix(random_weight(shape, 2));
+  Workbench bench(backend());
+  const Operand input = bench.input_operand(random_activations(kRows, shape.cols, 1), false);
+  const auto run = [&](int rows) {
+    const Matrix out = bench.output(rows, shape.rows, DType::kF32);
+    bench.stream().linear({input.slice_rows(0, rows), packed.get(), out});
+    return bench.read(out);
+  };
+  const HostMatrix expected = run(kRows);
+  for (const int rows : {1, 33, 34, 67, 132, 133})
+    EXPECT_TRUE(same_bits(run(rows), expected.slice_rows(0, rows))) << rows << " rows";
+}
+
 // Loads on either side of each tile size, of every width of the wide kernel, and of a second and a third
 // tile.
 TEST_P(Tilings, AnExpertGivesTheBitsOfItsMlpAtAnyLoad) {
-  const std::vector<std::vector<int>> cases = {
-      {9, 0, 1, 0, 0, 0, 0, 0},        {33, 17, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0},
-      {64, 65, 129, 0, 0, 0, 0, 0, 1}, {1, 32, 33, 0, 129},
-      {24, 25, 40, 41, 48, 49},        {31, 64, 65, 97, 160, 161, 193, 225, 256, 257, 513, 0}};
+  const std::vector<std::vector<int>> cases = {{9, 0, 1, 0, 0, 0, 0, 0},
+                                               {33, 17, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0},
+                                               {64, 65, 129, 0, 0, 0, 0, 0, 1},
+                                               {1, 32, 33, 0, 129},
+                                               {24, 25, 40, 41, 48, 49},
+                                               {1, 63, 128, 129, 0},
+                                               {31, 64, 65, 97, 160, 161, 193, 225, 256, 257, 513, 0}};
   constexpr int kHidden = 288;
   for (const Form& form : kForms) {
     if (form.dtype == DType::kF16 || form.dtype == DType::kF32) continue;

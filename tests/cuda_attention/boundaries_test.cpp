@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -59,7 +60,7 @@ class Boundaries : public testing::TestWithParam<AttentionShape> {
 // Tiles have 64 keys. Most of these counts of tiles are the last before one of the shapes gains a split.
 TEST_P(Boundaries, GeneratedRowsAroundTilesAndSplits) {
   std::vector<int> starts;
-  for (const int tiles : {1, 2, 3, 4, 6, 8, 10, 16, 18, 36, 64, 162}) starts.push_back(tiles * 64 - kPage);
+  for (const int tiles : {1, 2, 3, 4, 6, 9, 12, 16, 36, 64, 128, 160}) starts.push_back(tiles * 64 - kPage);
   AttentionScript script = with_histories(starts, kPage + 2);
   script.steps.resize(2);
   for (size_t i = 0; i < starts.size(); ++i) {
@@ -147,7 +148,8 @@ class EveryPageSize : public testing::TestWithParam<DType> {
  protected:
   void SetUp() override { skip_unless_available("cuda"); }
 
-  static void check(const AttentionShape& shape) {
+  // Without a list, all sizes.
+  static void check(const AttentionShape& shape, const std::set<int>& sizes = {}) {
     constexpr int kPrompt = 257;
     const std::unique_ptr<Backend> backend = make_backend("cuda");
     const auto play = [&](int page_size) {
@@ -159,12 +161,17 @@ class EveryPageSize : public testing::TestWithParam<DType> {
     const HostMatrix expected = play(1);
     ASSERT_TRUE(std::ranges::all_of(expected.values, [](float value) { return std::isfinite(value); }));
     for (int page_size = 2; page_size <= 256; ++page_size) {
+      if (!sizes.empty() && !sizes.contains(page_size)) continue;
       ASSERT_TRUE(same_bits(play(page_size), expected)) << "page size " << page_size;
     }
   }
 };
 
 TEST_P(EveryPageSize, GivesLatentAttentionTheSameBits) { check(LatentShape{1}); }
+// Here pages of a multiple of eight tokens take another kernel, with or without a cluster.
+TEST_P(EveryPageSize, GivesManyHeadsTheSameBits) {
+  for (const int heads : {37, 128}) check(LatentShape{heads}, {7, 8, 12, 24, 64, 200});
+}
 TEST_P(EveryPageSize, GivesGroupedAttentionTheSameBits) { check(GroupedShape{3, 3, 64}); }
 
 INSTANTIATE_TEST_SUITE_P(, EveryPageSize, testing::Values(DType::kBf16, DType::kFp8),

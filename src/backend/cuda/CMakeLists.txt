@@ -26,7 +26,6 @@ baleen_library(cuda
   PUBLIC baleen_cuda_sizes baleen_ops
   PRIVATE baleen_turns CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_compile_definitions(baleen_cuda PUBLIC BALEEN_HAS_CUDA)
-target_compile_options(baleen_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>)
 list(JOIN BALEEN_CUDA_TARGETS "," targets)
 set_property(SOURCE runtime/nvidia.cpp PROPERTY COMPILE_DEFINITIONS BALEEN_CUDA_TARGETS=${targets})
 
@@ -34,7 +33,7 @@ set_property(SOURCE runtime/nvidia.cpp PROPERTY COMPILE_DEFINITIONS BALEEN_CUDA_
 foreach(target baleen_cuda baleen_hopper)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+  if(BALEEN_WARN_OF_SPILLS)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>)
+  endif()
 endforeach()
-
-# Its kernel for more than 384 experts spills two registers on sm_80.
-set_property(SOURCE rows/route.cu PROPERTY COMPILE_OPTIONS -Xptxas=--disable-warnings)

@@ -19,8 +19,8 @@ __device__ __forceinline__ int count_splits(const Splitting& splitting, int keys
   const int tiles = count_tiles(keys);
   // The offset keeps an exact square from being rounded up.
   const float square = splitting.density * static_cast<float>(tiles) - 0.125F;
-  const int most =
-      min(splitting.max_splits, max(2, (tiles + (1 << splitting.length_bits) - 1) >> splitting.length_bits));
+  const int by_length = (tiles + (1 << splitting.length_bits) - 1) >> splitting.length_bits;
+  const int most = min(splitting.max_splits, max(splitting.few_splits, by_length));
   return min(__float2int_ru(square * rsqrtf(fabsf(square))), min(tiles, most));
 }
 #endif

@@ -146,17 +146,17 @@ __device__ __forceinline__ Carried& carried(const Window& window, int row, int h
   return window.carried[index * Carried::kPerHead + lane_index() % Carried::kPerHead];
 }
 
-template <int kCount>
-__device__ __forceinline__ void resume(const PrefillArgs& args, const Window& window, const Work& work,
-                                       RunningSoftmax& softmax, float (&sums)[kCount]) {
+// Calls take(half, state) for each of the thread's rows that an earlier window has begun.
+template <class Source, class Take>
+__device__ __forceinline__ void resume(const PrefillArgs& args, const Source& source, const Work& work,
+                                       Take take) {
+  if constexpr (Source::kCarries) {
+    if (work.piece.first_key == 0) return;
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    if (row_of_half(half) >= work.rows) continue;
-    const Carried state = carried(window, work.first_row + row_of_half(half), work.head, args.heads);
-#pragma unroll
-    for (int i = 0; i < kCount / 2; ++i) sums[sum_of_row(half, i)] = state.sums[i];
-    softmax.largest[half] = state.largest;
-    softmax.lane_total[half] = state.lane_total;
+    for (int half = 0; half < 2; ++half) {
+      if (row_of_half(half) < work.rows)
+        take(half, carried(source.keys, work.first_row + row_of_half(half), work.head, args.heads));
+    }
   }
 }
 
@@ -176,10 +176,11 @@ __device__ __forceinline__ void finish(const PrefillArgs& args, const Source& so
     store_row(present && complete ? out : nullptr, sums, half, __fdividef(1, total));
     if constexpr (Source::kCarries) {
       if (!present || complete) continue;
-      Carried state = {.largest = softmax.largest[half], .lane_total = softmax.lane_total[half]};
+      Carried& state = carried(source.keys, work.first_row + offset, work.head, args.heads);
 #pragma unroll
       for (int i = 0; i < kCount / 2; ++i) state.sums[i] = sums[sum_of_row(half, i)];
-      carried(source.keys, work.first_row + offset, work.head, args.heads) = state;
+      state.largest = softmax.largest[half];
+      state.lane_total = softmax.lane_total[half];
     }
   }
 }
@@ -189,11 +190,12 @@ template <class Source>
 __device__ __forceinline__ void attend(const PrefillArgs& args, const Source& source, const Work& work,
                                        Shared<Source>& shared, int first_query) {
   constexpr int kSteps = kPrefillKeys / kProductDepth;
+  constexpr int kSums = Source::kValueSlabs * kSlabWidth / 2;
   RunningSoftmax softmax;
   float rescale[2];
   float scores[kPrefillKeys / 2];
   uint32_t weights[kSteps][4];
-  float sums[Source::kValueSlabs * kSlabWidth / 2];
+  float sums[kSums];
   clear(sums);
 
   const auto start_scoring = [&](int tile) {
@@ -236,13 +238,19 @@ __device__ __forceinline__ void attend(const PrefillArgs& args, const Source& so
     if (lane_index() == 0) shared.values().release(work.use(tile));
   };
 
-  if constexpr (Source::kCarries) {
-    if (work.piece.first_key > 0) resume(args, source.keys, work, softmax, sums);
-  }
+  resume(args, source, work, [&](int half, const Carried& state) {
+    softmax.largest[half] = state.largest;
+    softmax.lane_total[half] = state.lane_total;
+  });
   shared.queries().wait_until_filled(work.turn);
   start_scoring(0);
   wgmma_wait<0>();
   weigh(0);
+  // Not sooner, or they would spill.
+  resume(args, source, work, [&](int half, const Carried& state) {
+#pragma unroll
+    for (int i = 0; i < kSums / 2; ++i) sums[sum_of_row(half, i)] = state.sums[i];
+  });
   take_weights();
   for (int tile = 1; tile < work.tiles; ++tile) {
     start_scoring(tile);

@@ -26,7 +26,6 @@ struct Fp8Plan {
   int box_rows;
   int quads_apart;  // a buffer of scales has every row's first quad, then the second, then the weights' pairs
   bool aligned_scales;
-  int skip;  // TUNE
   int scales_at;
   int staging_at;
   int columns;  // pieces across the weights
@@ -161,7 +160,7 @@ class Fp8Ring {
         const int step = first + lane % 2 * kQuad;
         const int count = min(plan_.steps - step, +kQuad);
 #pragma unroll 1
-        for (int top = 0; top < tile.rows && plan_.skip == 0; top += kWarp / 2) {
+        for (int top = 0; top < tile.rows; top += kWarp / 2) {
           const int row = top + lane / 2;
           float* to = buffer.rows + lane % 2 * plan_.quads_apart + row * kQuad;
           const float* from = input_scale_row(product_, tile, row) + step;
@@ -194,12 +193,7 @@ class Fp8Ring {
       unsigned step = 0;
 #pragma unroll 1
       do {
-        if (!arrived) {
-          const int t = clock();
-          header_.full[position_.stage].wait(position_.parity);
-          waited += clock() - t;
-          if (first_ == 0) first_ = clock();
-        }  // TUNE
+        if (!arrived) header_.full[position_.stage].wait(position_.parity);
         const std::byte* own = stage();
         Barrier& empty = header_.empty[position_.stage];
         position_.advance(plan_.stages);
@@ -214,7 +208,6 @@ class Fp8Ring {
     }
   }
 
-  int waited = 0, first_ = 0;  // TUNE
  private:
   __device__ int cluster() const { return product_.tiling.cluster; }
   __device__ std::byte* shared() const { return reinterpret_cast<std::byte*>(&header_); }

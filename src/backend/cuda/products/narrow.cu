@@ -23,6 +23,7 @@ constexpr int kMaxSlices = 4;
 
 // What a dense product fetches while earlier kernels run: its ring, then up to this much more into L2. It
 // asks at three quarters of the memory's rate, as a burst would queue ahead of those kernels' own loads.
+constexpr int kPrefetchBytes = 16 << 20;
 constexpr int kPrefetchBytesPerCycle = 2600;
 
 // A stage is a run of slots, each with one step's weights and then its input.
@@ -322,13 +323,12 @@ void launch(Queue& queue, const Product& product) {
   plan.stages = std::min({slots / plan.stage_steps, ceil_div(plan.steps, plan.stage_steps), kMaxStages});
   if (!product.grouped()) {
     const int running = std::min(whole_blocks * plan.slices, sharers * queue.sm_count());
-    plan.prefetch_steps = (tune(22, 16) << 20) / (running * plan.weight_bytes);
-    plan.pause_cycles = running * plan.weight_bytes / tune(23, kPrefetchBytesPerCycle);
+    plan.prefetch_steps = kPrefetchBytes / (running * plan.weight_bytes);
+    plan.pause_cycles = running * plan.weight_bytes / kPrefetchBytesPerCycle;
   }
 
-  if (product.picks != nullptr && product.weights.gated && tuning[26]) {
-    plan.prefetch_steps = tuning[26];
-  }  // TUNE
+  if (product.picks != nullptr && product.weights.gated && getenv("T26"))
+    plan.prefetch_steps = atoi(getenv("T26"));  // TUNE
   queue.launch(
       "narrow_product", narrow_product<kArithmetic, kRows, kAllParts>,
       {.grid = dim3(plan.slices * parts, product.weights.panels, tiles),

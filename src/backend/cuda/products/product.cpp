@@ -86,9 +86,6 @@ Product make_product(const TiledWeights& weights, const Operand& input, const Ma
 
 Tiling dense_tiling(const Product& product, int sm_count) {
   const int rows = product.input.rows;
-  if (tuning[0] > 0 && arithmetic_of(product) == Arithmetic::kFp8)
-    return {Kernel::kWide, tuning[1], ceil_div(rows, tuning[1]), 0, tuning[0], tuning[2],
-            tune(3, 2),    tune(7, 1)};  // TUNE
   if (arithmetic_of(product) == Arithmetic::kFp8 &&
       (rows > 16 || (!product.weights.gated && product.weights.tiles_per_panel > 32)))
     return dense_fp8_tiling(product.weights, rows, sm_count);
@@ -133,8 +130,6 @@ Tiling grouped_tiling(Arithmetic arithmetic, int experts, int slots, int expecte
                                  .resident = 2}
                         : Tiling{.kernel = Kernel::kWide, .tile_rows = mean <= 80 ? 128 : 192, .cluster = 1};
   }
-  if (tuning[10] > 0 && arithmetic == Arithmetic::kFp8)
-    tiling = {Kernel::kWide, tuning[11], 0, 0, tuning[10], tuning[12], tune(13, 2), tune(7, 1)};  // TUNE
   const auto most_tiles = [&](int picks) {
     const int busy = std::min(experts, picks);
     return busy + (picks - busy) / tiling.tile_rows;

@@ -2,15 +2,14 @@
 
 // out = input * weights^T, for one weight or for a group of experts. See docs/cuda-products.md.
 //
-// Every output is summed by one thread's chain of instructions over ascending K, and K is never split, so no
-// choice made here can change a bit.
+// Every output is summed over ascending K in chains that the weight alone fixes, so nothing that is chosen
+// for a number of rows can change a bit.
 
 #include <algorithm>
 #include <array>
 
 #include "backend/cuda/runtime/queue.h"
 #include "backend/cuda/sizes/products.h"
-#include "backend/cuda/sizes/tune.h"
 
 namespace baleen::cuda {
 

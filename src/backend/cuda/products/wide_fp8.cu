@@ -6,7 +6,6 @@
 
 #include "backend/cuda/products/fp8_ring.cuh"
 #include "backend/cuda/products/output.cuh"
-#include "backend/cuda/ptx/system.cuh"
 #include "backend/cuda/runtime/tensor_map.h"
 #include "core/error.h"
 
@@ -15,8 +14,8 @@ namespace {
 
 constexpr int kWarpRows = 16;
 constexpr int kChunkChannels = 8;
+constexpr int kDenseBand = 8;
 
-__device__ int debug[8];
 template <int kBlockWidth, int kStageSteps = 1, int kMostGroups = 2, int kGroupSlabs = 1>
 struct Form {
   static constexpr int kWidth = kBlockWidth;
@@ -25,8 +24,7 @@ struct Form {
   static constexpr int kSlabs = kGroupSlabs;
   static constexpr int kSums = kWidth / 2;
   static constexpr bool kWidest = kWidth == kWidestFp8;
-  static constexpr int kMostSharers =
-      kWidth * kGroups <= 64 ? 2 : 1;  // that a multiprocessor's registers allow
+  static constexpr int kMostSharers = kWidth * kGroups <= 64 ? 2 : 1;  // that the registers allow
   static constexpr int kLoadingThreads = kWidest ? kWarpgroup : 3 * kWarp;
   static constexpr int kStagedChunks = kWidest ? 8 : 2;
   static constexpr int kWarpStagingBytes = kWarpRows * kStagedChunks * sizeof(uint4);
@@ -238,17 +236,9 @@ __global__ void __launch_bounds__(F::kGroups* kWarpgroup + F::kLoadingThreads, F
     if constexpr (F::kWidest) grow_registers<F::kSlabs == 2 ? 232 : 160>();
     wait_for_earlier_kernels();
     let_next_kernel_start();
-    const int t0 = clock();
-    const int n0 = global_time_ns();
     std::byte* staging = shared + plan.staging_at + warp * F::kWarpStagingBytes;
     ring.for_each_piece(
         [&](const Fp8Piece& piece) { multiply_piece<F>(ring, product, plan, warp, staging, piece); });
-    if (threadIdx.x + blockIdx.x == 0) {
-      debug[0] = clock() - t0;
-      debug[1] = (int)global_time_ns() - n0;
-      debug[2] = ring.waited;
-      debug[3] = ring.first_ - t0;
-    }
     if (product.tiling.cluster > 1) cluster_sync();
   }
 }
@@ -262,13 +252,11 @@ void launch(Queue& queue, const Product& product) {
       .groups = F::kWidest || tiling.tile_rows > kSlabRows ? F::kGroups : 1,
       .step_bytes = F::Ring::kWeightBytes + round_up(tiling.tile_rows, box_rows) * kTileRowBytes,
       .box_rows = box_rows,
-      .quads_apart =
-          (round_up(tiling.tile_rows, kSlabRows) + 4) * kQuad,  // so that the two lie in different banks
+      .quads_apart = (round_up(tiling.tile_rows, kSlabRows) + 4) * kQuad,  // the 4 moves to other banks
       .aligned_scales = product.scales.stride % kQuad == 0 &&
                         reinterpret_cast<uintptr_t>(product.scales.data) % sizeof(float4) == 0,
-      .skip = tuning[28],
       .columns = ceil_div(product.weights.panels * kPanelRows, F::kWidth * tiling.cluster),
-      .band = product.grouped() ? 1 : tune(6, 8),
+      .band = product.grouped() ? 1 : kDenseBand,
   };
   require(tiling.tile_rows <= F::kSlabs * F::kGroups * kSlabRows,
           "a tile of {} rows needs wider blocks than {}", tiling.tile_rows, F::kWidth);
@@ -296,23 +284,17 @@ void launch(Queue& queue, const Product& product) {
 
 }  // namespace
 
-void read_debug(int* out) {
-  cudaMemcpyFromSymbol(out, debug, 32);
-  int z[8] = {};
-  cudaMemcpyToSymbol(debug, z, 32);
-}
 void multiply_wide_fp8(Queue& queue, const Product& product) {
   const int steps = product.weights.tiles_per_panel;
+  const int slabs = ceil_div(product.tiling.tile_rows, kSlabRows);
   if (product.tiling.width == kWidestFp8) {
-    return (product.tiling.tile_rows > 3 * kSlabRows || tuning[9]
-                ? launch<Form<kWidestFp8, 1, 2, 2>>
-                : launch<Form<kWidestFp8, 1, 3>>)(queue, product);
+    if (slabs > 3) return launch<Form<kWidestFp8, 1, 2, 2>>(queue, product);
+    return launch<Form<kWidestFp8, 1, 3>>(queue, product);
   }
-  if (product.tiling.width == 64 || steps % 2 != 0)
-    return (product.tiling.tile_rows > kSlabRows ? launch<Form<64, 1, 2>> : launch<Form<64, 1, 1>>)(queue,
-                                                                                                    product);
-  if (steps % 4 == 0) return launch<Form<32, 4>>(queue, product);
-  launch<Form<32, 2>>(queue, product);
+  if (product.tiling.width == 32 && steps % 4 == 0) return launch<Form<32, 4>>(queue, product);
+  if (product.tiling.width == 32 && steps % 2 == 0) return launch<Form<32, 2>>(queue, product);
+  if (slabs > 1) return launch<Form<64, 1, 2>>(queue, product);
+  launch<Form<64, 1, 1>>(queue, product);
 }
 
 }  // namespace baleen::cuda

@@ -16,6 +16,7 @@ namespace baleen::cuda {
 namespace {
 
 constexpr int kThreads = 128;
+constexpr int kFewSlots = 12;  // of a lane. With more there are no registers to spare
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // Keys below those of all real choices.
@@ -212,7 +213,7 @@ __global__ void __launch_bounds__(kThreads) route_rows(RouteArgs args, LaneLayou
   uint32_t keys[kSlots];
 #pragma unroll
   for (int i = 0; i < kSlots; ++i) keys[i] = i >= count ? kGone : kept ? key_of(choices[i]) : kMasked;
-  int place = pick(rule.picks, keys);
+  int place = kSlots > kFewSlots ? pick_among_equals(rule.picks, keys) : pick(rule.picks, keys);
 
   // Through shared memory, so that one lane has each pick and the division is done once.
   int2* own = gathered[warp];
@@ -240,11 +241,11 @@ void route(Queue& queue, const RouteArgs& args) {
            reinterpret_cast<uintptr_t>(args.bias) % sizeof(float4) == 0;
   };
   // Up to half the lanes are idle where the groups are not a power of two.
-  const auto kernel = layout.lane_experts <= 2    ? route_rows<2, false>
-                      : fills(8)                  ? route_rows<8, true>
-                      : fills(12)                 ? route_rows<12, true>
-                      : layout.lane_experts <= 12 ? route_rows<12, false>
-                                                  : route_rows<2 * kMaxExperts / kWarp, false>;
+  const auto kernel = layout.lane_experts <= 2           ? route_rows<2, false>
+                      : fills(8)                         ? route_rows<8, true>
+                      : fills(12)                        ? route_rows<12, true>
+                      : layout.lane_experts <= kFewSlots ? route_rows<kFewSlots, false>
+                                                         : route_rows<2 * kMaxExperts / kWarp, false>;
   queue.launch("route_rows", kernel,
                {.grid = ceil_div(args.logits.rows, kThreads / kWarp), .block = kThreads}, args, layout);
 }

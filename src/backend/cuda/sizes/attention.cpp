@@ -1,18 +1,9 @@
 #include "backend/cuda/sizes/attention.h"
 
 #include "backend/cuda/sizes/products.h"
-#include "backend/cuda/sizes/tune.h"
 #include "core/error.h"
 
 namespace baleen::cuda {
-int tuning[32];                 // TUNE
-static const bool tuned = [] {  // TUNE
-  if (const char* text = getenv("TUNE"))
-    for (int i, v, n; sscanf(text, "%d=%d%n", &i, &v, &n) == 2; text += n + (text[n] != 0))
-      tuning[i] = v;  // TUNE
-  return true;        // TUNE
-}();  // TUNE
-
 namespace attention {
 namespace {
 
@@ -36,9 +27,11 @@ void require_supported(const LatentShape& shape) {
 bool is_wide(int heads) { return heads > kMostNarrowHeads; }
 
 PartialsShape partials_of(const LatentShape& shape) {
-  const Splitting splitting = is_wide(shape.heads)
-                                  ? Splitting{.density = 0.25F, .max_splits = 16, .length_bits = tune(20, 5)}
-                                  : Splitting{.density = tune(21, 4000) / 1000.0F};
+  const Splitting splitting =
+      is_wide(shape.heads)
+          ? Splitting{.density = 0.25F, .max_splits = 16, .length_bits = 5}
+          : Splitting{
+                .density = 4.0F, .few_splits = getenv("T20") ? atoi(getenv("T20")) : 8, .length_bits = 4};
   return {.splitting = splitting, .heads = shape.heads, .width = LatentShape::kLatent};
 }
 

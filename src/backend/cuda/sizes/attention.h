@@ -34,7 +34,8 @@ inline constexpr int kPrefillKeys = 128;  // in a tile, which starts at a multip
 struct Splitting {
   float density = 1.0F;  // lower where a partial result is dear next to a tile of keys
   int max_splits = kMaxSplits;
-  int length_bits = 0;  // past two splits, there is at most one for each 2^length_bits tiles
+  int few_splits = 2;  // past these, there is at most one for each 2^length_bits tiles
+  int length_bits = 0;
 };
 
 // Decoding leaves a partial result in a slot for each row, head and split: `width` BF16 values and a float.
