@@ -65,8 +65,9 @@ void resolve_drafts(Settings& settings) {
     if (!flags.method) note_no_effect(flag, settings, "there is no --speculative-algorithm");
   }
   if (!flags.method) return;
-  if (std::string_view(settings.model.command).starts_with("bench"))
-    flags.method->refuse("benchmarks time steps without drafts");
+  if (const std::string_view command = settings.model.command;
+      command.starts_with("bench") && command != "bench rank")
+    flags.method->refuse("benchmarks other than `bench rank` time steps without drafts");
   settings.model.drafts = flags.counts.empty() ? 1 : flags.counts.front().second;
 }
 

@@ -147,7 +147,7 @@ TEST_P(Tilings, AllGiveTheSameBitsForATallWeightInStrips) {
 
 // A cluster shares out the parts of K for few rows, and one block adds them all for many.
 TEST_P(Tilings, ARoutersPartsGiveTheSameBitsForAnyNumberOfRows) {
-  constexpr int kRows = 700;
+  constexpr int kRows = 1500;
   const WeightShape shape = {DType::kBf16, 200, 4096};
   const auto packed = backend().pack_matrix(random_weight(shape, 2));
   Workbench bench(backend());
@@ -158,7 +158,7 @@ TEST_P(Tilings, ARoutersPartsGiveTheSameBitsForAnyNumberOfRows) {
     return bench.read(out);
   };
   const HostMatrix expected = run(kRows);
-  for (const int rows : {1, 33, 34, 67, 132, 133})
+  for (const int rows : {1, 33, 34, 67, 133, 700})
     EXPECT_TRUE(same_bits(run(rows), expected.slice_rows(0, rows))) << rows << " rows";
 }
 

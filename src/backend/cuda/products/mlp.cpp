@@ -68,7 +68,6 @@ void experts(Queue& queue, const ExpertsArgs& args, bool after_mlp) {
     gate_up.tiling = down.tiling = {Kernel::kNarrow, 1, slots};
     gate_up.picks = down.picks = args.picks;
     gate_up.tiles_settled = after_mlp;
-    gate_up.input_settled = after_mlp && getenv("T27") && weights.shape.dtype != DType::kInt8;
   } else {
     gate_up = make_product(weights.gate_up, sorted, inner.values);
     const Grouping grouping = {

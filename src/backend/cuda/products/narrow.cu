@@ -175,7 +175,7 @@ class NarrowBlock {
   __device__ void stream_rows(const RowTile& tile, const CUtensorMap& input) {
     const int first = min(tile.first, product_.input.rows - 1);
     const int lane = threadIdx.x % kWarp;
-    if (!product_.input_settled) wait_for_earlier_kernels();
+    wait_for_earlier_kernels();
     if (lane == 0) header_.started.arrive();
     for_each_stage([&](RingPosition ring, std::byte* slot, int first_step, int end) {
       header_.empty[ring.stage].wait(ring.parity ^ 1);
@@ -241,7 +241,7 @@ class NarrowBlock {
     Sums<kRows / 2> totals;
 #pragma unroll
     for (float& total : totals) total = -0.0F;  // which changes no sum, not even a zero
-    if (!product_.input_settled) wait_for_earlier_kernels();
+    wait_for_earlier_kernels();
     let_next_kernel_start();
     if (threadIdx.x < tile.rows) header_.destinations[threadIdx.x] = output_row(product_, tile, threadIdx.x);
     sync_threads(1, kWarpgroup);
@@ -266,7 +266,6 @@ class NarrowBlock {
     });
     auto& last = panel_sums.finish();
     auto& sums = kAllParts ? totals : last;
-    if (product_.input_settled) wait_for_earlier_kernels();
     if (in_parts() && !add_parts(sums)) return;
 
     if (threadIdx.x * plan_.slices >= kWarpgroup) return;
@@ -327,8 +326,6 @@ void launch(Queue& queue, const Product& product) {
     plan.pause_cycles = running * plan.weight_bytes / kPrefetchBytesPerCycle;
   }
 
-  if (product.picks != nullptr && product.weights.gated && getenv("T26"))
-    plan.prefetch_steps = atoi(getenv("T26"));  // TUNE
   queue.launch(
       "narrow_product", narrow_product<kArithmetic, kRows, kAllParts>,
       {.grid = dim3(plan.slices * parts, product.weights.panels, tiles),

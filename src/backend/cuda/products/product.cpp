@@ -90,7 +90,11 @@ Tiling dense_tiling(const Product& product, int sm_count) {
       (rows > 16 || (!product.weights.gated && product.weights.tiles_per_panel > 32)))
     return dense_fp8_tiling(product.weights, rows, sm_count);
   if (const int parts = parts_of(product); parts > 1) {
-    const int tile_rows = narrow_tile_rows(ceil_div(rows * product.weights.panels * parts, sm_count));
+    // Blocks of the most rows add all the parts themselves, which takes as long as ten blocks of a cluster.
+    constexpr int kMostClusterRows = kMaxNarrowRows / 2;
+    const int share = ceil_div(rows * product.weights.panels * parts, sm_count);
+    const int tile_rows =
+        share > 10 * kMostClusterRows ? kMaxNarrowRows : narrow_tile_rows(std::min(share, kMostClusterRows));
     return {.tile_rows = tile_rows, .tiles = ceil_div(rows, tile_rows), .parts = parts};
   }
   const int clusters = sm_count / 2;

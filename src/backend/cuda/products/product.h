@@ -82,9 +82,6 @@ struct Product {
   const ExpertId* picks = nullptr;
   // They were complete before the previous kernel let this one start, so weights can be fetched early.
   bool tiles_settled = false;
-  // So was the input, and the narrow kernel then waits for the earlier kernels only before it writes. The
-  // next product may not count on such a one having waited.
-  bool input_settled = false;
   // The next kernel starts only when those before this one have ended. So does that after any product of
   // experts whose tiles had not settled.
   bool settles = false;

@@ -17,7 +17,8 @@ constexpr int kThreads = MixArgs::kRun;
 constexpr int kWarps = kThreads / kWarp;
 constexpr int kSquares = kMixtures;  // the lane that has their sum
 constexpr int kFirstComb = 2 * kStreams;
-constexpr int kBlocksAMultiprocessor = 4;
+constexpr int kBlocksAMultiprocessor = 2;
+constexpr int kRowsAtOnce = 4;  // whose loads are in flight together, as the weights leave room for few warps
 static_assert(MixArgs::kRunWords == kWarp);
 
 __device__ __forceinline__ float* sums_of(const MixArgs& args, int row, int run) {
@@ -42,31 +43,49 @@ __device__ __forceinline__ float sum_each_over_lanes(float (&values)[kWarp]) {
   return values[0];
 }
 
-__device__ __forceinline__ void take_in(const MixArgs& args, int row, int channel, float (&after)[kStreams]) {
-  float* streams = row_of<float>(args.streams, row) + channel;
-  float before[kStreams];
+// One channel of a row, or zeros past the last.
+struct Intake {
+  float streams[kStreams] = {};
+  float added = 0;    // the addend or the branch
+  float mixture = 0;  // the lane's own
+
+  __device__ __forceinline__ void load(const MixArgs& args, int row, int channel) {
+    const int lane = threadIdx.x % kWarp;
+    const bool adds = args.addend.data != nullptr;
+    if (!adds && lane < kMixtures) mixture = args.mixtures[int64_t{row} * kMixtures + lane];
+    if (channel >= args.out.cols) return;
 #pragma unroll
-  for (int j = 0; j < kStreams; ++j) before[j] = streams[j * args.out.cols];
-  if (args.addend.data != nullptr) {
-#pragma unroll
-    for (int k = 0; k < kStreams; ++k) after[k] = before[k] + row_of<float>(args.addend, row)[channel];
-  } else {
-    const float branch = unpack_bf16(row_of<uint16_t>(args.branch, row)[channel]).x;
-    const float* mixtures = args.mixtures + int64_t{row} * kMixtures;
-#pragma unroll
-    for (int k = 0; k < kStreams; ++k) {
-      after[k] = mixtures[kStreams + k] * branch;
-#pragma unroll
-      for (int j = 0; j < kStreams; ++j)
-        after[k] = fmaf(mixtures[kFirstComb + j * kStreams + k], before[j], after[k]);
-    }
+    for (int j = 0; j < kStreams; ++j)
+      streams[j] = row_of<float>(args.streams, row)[j * args.out.cols + channel];
+    added = adds ? row_of<float>(args.addend, row)[channel]
+                 : unpack_bf16(row_of<uint16_t>(args.branch, row)[channel]).x;
   }
+
+  // By whole warps.
+  __device__ __forceinline__ void take_in(const MixArgs& args, int row, int channel,
+                                          float (&after)[kStreams]) const {
+    if (args.addend.data != nullptr) {
 #pragma unroll
-  for (int k = 0; k < kStreams; ++k) streams[k * args.out.cols] = after[k];
-}
+      for (int k = 0; k < kStreams; ++k) after[k] = streams[k] + added;
+    } else {
+#pragma unroll
+      for (int k = 0; k < kStreams; ++k) {
+        after[k] = __shfl_sync(kAllLanes, mixture, kStreams + k) * added;
+#pragma unroll
+        for (int j = 0; j < kStreams; ++j)
+          after[k] =
+              fmaf(__shfl_sync(kAllLanes, mixture, kFirstComb + j * kStreams + k), streams[j], after[k]);
+      }
+    }
+    if (channel >= args.out.cols) return;
+#pragma unroll
+    for (int k = 0; k < kStreams; ++k)
+      row_of<float>(args.streams, row)[k * args.out.cols + channel] = after[k];
+  }
+};
 
 __global__ void __launch_bounds__(kThreads) weigh_streams(const __grid_constant__ MixArgs args) {
-  __shared__ float of_warps[kWarps][kWarp];
+  __shared__ float of_warps[kRowsAtOnce][kWarps][kWarp];
   let_next_kernel_start();
   const int hidden = args.out.cols;
   const int channel = blockIdx.x * kThreads + threadIdx.x;
@@ -80,25 +99,36 @@ __global__ void __launch_bounds__(kThreads) weigh_streams(const __grid_constant_
   }
   wait_for_earlier_kernels();
 
-  for (int row = blockIdx.y; row < args.out.rows; row += gridDim.y) {
-    float streams[kStreams] = {};
-    if (channel < hidden) take_in(args, row, channel, streams);
-    float sums[kWarp] = {};
+  const int warp = threadIdx.x / kWarp;
+  const int lane = threadIdx.x % kWarp;
+  for (int first = blockIdx.y * kRowsAtOnce; first < args.out.rows; first += gridDim.y * kRowsAtOnce) {
+    const int rows = min(args.out.rows - first, kRowsAtOnce);
+    Intake intakes[kRowsAtOnce];
 #pragma unroll
-    for (int j = 0; j < kStreams; ++j) {
-#pragma unroll
-      for (int i = 0; i < kMixtures; ++i) sums[i] = fmaf(weights[i][j], streams[j], sums[i]);
-      sums[kSquares] = fmaf(streams[j], streams[j], sums[kSquares]);
+    for (int r = 0; r < kRowsAtOnce; ++r) {
+      if (r < rows) intakes[r].load(args, first + r, channel);
     }
-    const float own = sum_each_over_lanes(sums);
-    __syncthreads();  // the row before has been added up
-    of_warps[threadIdx.x / kWarp][threadIdx.x % kWarp] = own;
+    __syncthreads();  // the rows before have been added up
+#pragma unroll
+    for (int r = 0; r < kRowsAtOnce; ++r) {
+      if (r >= rows) break;
+      float streams[kStreams];
+      intakes[r].take_in(args, first + r, channel, streams);
+      float sums[kWarp] = {};
+#pragma unroll
+      for (int j = 0; j < kStreams; ++j) {
+#pragma unroll
+        for (int i = 0; i < kMixtures; ++i) sums[i] = fmaf(weights[i][j], streams[j], sums[i]);
+        sums[kSquares] = fmaf(streams[j], streams[j], sums[kSquares]);
+      }
+      of_warps[r][warp][lane] = sum_each_over_lanes(sums);
+    }
     __syncthreads();
-    if (threadIdx.x >= kWarp) continue;
+    if (warp >= rows) continue;
     float total = 0;
 #pragma unroll
-    for (const auto& of_warp : of_warps) total += of_warp[threadIdx.x];
-    sums_of(args, row, blockIdx.x)[threadIdx.x] = total;
+    for (const auto& of_warp : of_warps[warp]) total += of_warp[lane];
+    sums_of(args, first + warp, blockIdx.x)[lane] = total;
   }
 }
 
@@ -155,7 +185,8 @@ __global__ void __launch_bounds__(kThreads) merge_streams(const __grid_constant_
 
 void mix(Queue& queue, const MixArgs& args) {
   const int runs = ceil_div(args.out.cols, kThreads);
-  const int row_blocks = std::clamp(kBlocksAMultiprocessor * queue.sm_count() / runs, 1, args.out.rows);
+  const int row_blocks =
+      std::clamp(kBlocksAMultiprocessor * queue.sm_count() / runs, 1, ceil_div(args.out.rows, kRowsAtOnce));
   queue.launch("weigh_streams", weigh_streams, {.grid = dim3(runs, row_blocks), .block = kThreads}, args);
   queue.launch("merge_streams", merge_streams,
                {.grid = dim3(args.out.rows, ceil_div(runs, 4)), .block = kThreads}, args);

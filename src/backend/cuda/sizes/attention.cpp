@@ -27,12 +27,11 @@ void require_supported(const LatentShape& shape) {
 bool is_wide(int heads) { return heads > kMostNarrowHeads; }
 
 PartialsShape partials_of(const LatentShape& shape) {
-  const Splitting splitting =
-      is_wide(shape.heads)
-          ? Splitting{.density = 0.25F, .max_splits = 16, .length_bits = 5}
-          : Splitting{
-                .density = 4.0F, .few_splits = getenv("T20") ? atoi(getenv("T20")) : 8, .length_bits = 4};
-  return {.splitting = splitting, .heads = shape.heads, .width = LatentShape::kLatent};
+  constexpr Splitting kWide = {.density = 0.25F, .max_splits = 16, .length_bits = 5};
+  constexpr Splitting kNarrow = {.density = 4.0F, .few_splits = 8, .length_bits = 4};
+  return {.splitting = is_wide(shape.heads) ? kWide : kNarrow,
+          .heads = shape.heads,
+          .width = LatentShape::kLatent};
 }
 
 PartialsShape partials_of(const GroupedShape& shape) {
