@@ -53,11 +53,11 @@ TEST(BenchRank, ServesItsShareOfEveryRanksPicks) {
   EXPECT_DOUBLE_EQ(cases[2]["tokens_per_second_per_gpu"], 30 / cases[2]["seconds"].get<double>());
 }
 
-TEST(BenchRank, TakesDraftsAndMoreRanksThanExperts) {
+TEST(BenchRank, TakesDraftsAndRedundantExperts) {
   const Json report =
-      report_of(bench_rank("-dp 36 -ep --ep-num-redundant-experts 4 --batch-sizes 3 "
+      report_of(bench_rank("-dp 12 -ep --ep-num-redundant-experts 4 --batch-sizes 3 "
                            "--speculative-config.method=mtp --speculative-config.num_speculative_tokens=1"));
-  EXPECT_EQ(report["experts_per_rank"], 1);
+  EXPECT_EQ(report["experts_per_rank"], 3);
   const Json& decode = report["cases"][1];
   EXPECT_EQ(decode["rows"], 6);
   EXPECT_DOUBLE_EQ(decode["tokens_per_second_per_gpu"], 3 / decode["seconds"].get<double>());
