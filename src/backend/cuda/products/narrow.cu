@@ -33,6 +33,7 @@ struct NarrowPlan {
   int stage_steps;
   int stages;
   int weight_bytes;    // of a slot
+  int box_rows;        // of the input, that a step copies
   int prefetch_steps;  // past the ring
   int pause_cycles;    // between early loads, or zero
 };
@@ -171,7 +172,7 @@ class NarrowBlock {
     });
   }
 
-  // Rows past the tile's end come too, and only reach sums that are dropped.
+  // Rows past the tile's end only reach sums that are dropped, whether they come or not.
   __device__ void stream_rows(const RowTile& tile, const CUtensorMap& input) {
     const int first = min(tile.first, product_.input.rows - 1);
     const int lane = threadIdx.x % kWarp;
@@ -181,7 +182,7 @@ class NarrowBlock {
       header_.empty[ring.stage].wait(ring.parity ^ 1);
       Barrier& full = header_.full[ring.stage];
       if (elect_one()) {
-        full.arrive_expecting((end - first_step) * kInputBytes);
+        full.arrive_expecting((end - first_step) * S::kInputTiles * plan_.box_rows * kTileRowBytes);
 #pragma unroll 1
         for (int step = first_step; step < end; ++step, slot += slot_bytes()) {
 #pragma unroll
@@ -310,6 +311,7 @@ void launch(Queue& queue, const Product& product) {
     plan.slices *= 2;
   }
   plan.weight_bytes = S::kWeightBytes / plan.slices;
+  plan.box_rows = std::min({kRows, product.tiling.tile_rows, product.input.rows});
 
   // Two blocks share a multiprocessor, or up to four where that saves a second wave.
   const int per_sm = ceil_div(whole_blocks, queue.sm_count());
@@ -332,7 +334,7 @@ void launch(Queue& queue, const Product& product) {
        .block = kThreads,
        .shared_bytes = static_cast<size_t>(fixed_bytes + plan.stages * plan.stage_steps * step_bytes),
        .cluster = parts},
-      make_tensor_map(product.input, kRows), product, plan);
+      make_tensor_map(product.input, plan.box_rows), product, plan);
 }
 
 template <Arithmetic kArithmetic>

@@ -22,7 +22,8 @@ Tiling dense_fp8_tiling(const TiledWeights& weights, int rows, int sm_count) {
   for (const Block& block : kBlocks) {
     const int tiles = ceil_div(rows, block.tile_rows);
     const int blocks = tiles * ceil_div(weights.panels * kPanelRows, block.width);
-    const int64_t cost = int64_t{ceil_div(blocks, sm_count)} * (weights.tiles_per_panel + 2) * block.step_ns;
+    const int waves = ceil_div(blocks, sm_count);
+    const int64_t cost = int64_t{waves} * (weights.tiles_per_panel + 2) * block.step_ns;
     if (cost >= least) continue;
     least = cost;
     // Half of the shared memory lets the next kernel start early, but cannot keep a long or heavy stream
@@ -35,7 +36,7 @@ Tiling dense_fp8_tiling(const TiledWeights& weights, int rows, int sm_count) {
             .width = block.width,
             .cluster = block.width == kWidestFp8 && tiles > 1 ? 2 : 1,
             .sharers = light ? 2 : 1,
-            .resident = light && block.width < kWidestFp8 && blocks > sm_count ? 2 : 1};
+            .resident = light && block.width < kWidestFp8 && waves % 2 == 0 ? 2 : 1};
   }
   return best;
 }

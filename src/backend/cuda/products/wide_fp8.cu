@@ -251,7 +251,7 @@ void launch(Queue& queue, const Product& product) {
       .steps = product.weights.tiles_per_panel,
       .groups = F::kWidest || tiling.tile_rows > kSlabRows ? F::kGroups : 1,
       .step_bytes = F::Ring::kWeightBytes + round_up(tiling.tile_rows, box_rows) * kTileRowBytes,
-      .box_rows = box_rows,
+      .box_rows = std::min(box_rows, product.input.rows),
       .quads_apart = (round_up(tiling.tile_rows, kSlabRows) + 4) * kQuad,  // the 4 moves to other banks
       .aligned_scales = product.scales.stride % kQuad == 0 &&
                         reinterpret_cast<uintptr_t>(product.scales.data) % sizeof(float4) == 0,
@@ -279,7 +279,7 @@ void launch(Queue& queue, const Product& product) {
                 .block = plan.groups * kWarpgroup + F::kLoadingThreads,
                 .shared_bytes = static_cast<size_t>(plan.scales_at + after_stages),
                 .cluster = tiling.cluster},
-               make_tensor_map(product.input, box_rows), product, plan);
+               make_tensor_map(product.input, plan.box_rows), product, plan);
 }
 
 }  // namespace
