@@ -42,7 +42,7 @@ double read_rate(const Context& context) {
   context.pool.run(tasks, [&](int index, int) { std::memset(piece(0, index), 1, kPiece * kTrials); });
 
   double best = 0;
-  for (const int streams : {1, 4}) {
+  for (const int streams : {1, 4, 8}) {
     for (const bool prefetch : {false, true}) {
       best = std::max(best, best_rate(context.pool, tasks, [&](int trial, int index) {
                         context.kernels.read_memory(piece(trial, index), kPiece, streams, prefetch);

@@ -34,11 +34,28 @@ HWY_INLINE void stage_input(const uint16_t* values, int depth, std::byte* row) {
   }
 }
 
+// An Intel core fetches ahead by itself within each page that it sees being read, and draws a fifth more from
+// memory with eight pages than with two.
+template <class Steps>
+inline constexpr bool kScatters = HWY_TARGET == HWY_AVX3 && std::is_same_v<Steps, Bf16Steps>;
+
 // Two streams of memory to ask for during a product, `bytes_per_step` further on with each step.
 struct Lookahead {
+  static constexpr size_t kRuns = 4;
+  static constexpr size_t kTurnBytes = 128;
+
   const std::byte* address = nullptr;
   ptrdiff_t second_stream = 0;  // its distance from the first
   size_t bytes_per_step = 0;
+  size_t run_bytes = 0;  // if a product scatters, it cuts each stream into runs that take turns
+  size_t passed = 0;
+
+  template <bool kMayScatter>
+  const std::byte* next() const {
+    if (!kMayScatter || run_bytes == 0) return address + passed;
+    const size_t turn = passed / kTurnBytes;
+    return address + turn % kRuns * run_bytes + turn / kRuns * kTurnBytes + passed % kTurnBytes;
+  }
 };
 
 struct PanelProduct {
@@ -80,8 +97,9 @@ HWY_NOINLINE void multiply_panel(const PanelProduct& product) {
   constexpr hn::DFromV<Sums> kSums;
   constexpr int kVectors = 2 * kPanels;
   constexpr int kStepLines = ceil_div<int>(Steps::kElements * kPanels * sizeof(Element), 2 * 64);
-  // Few rows leave room in L1, and on Zen 5 a narrow weight that is fetched that far is read a tenth faster.
-  constexpr int kLocality = HWY_TARGET == HWY_AVX3_ZEN4 && kRows <= kFewRows ? 3 : 2;
+  // Few rows leave room in L1, and a weight that is fetched that far is read a tenth faster.
+  constexpr int kMostRowsToL1 = kScatters<Steps> ? 8 : HWY_TARGET == HWY_AVX3_ZEN4 ? kFewRows : 0;
+  constexpr int kLocality = kRows <= kMostRowsToL1 ? 3 : 2;
 
   const auto* input = reinterpret_cast<const typename Steps::Input*>(product.inputs);
   const auto* step = static_cast<const Element*>(product.panel);
@@ -95,12 +113,13 @@ HWY_NOINLINE void multiply_panel(const PanelProduct& product) {
 
     const auto* const end = input + (Steps::kGrouped ? kNibbleGroup : product.depth);
     do {
+      const std::byte* const wanted = ahead.next<kScatters<Steps>>();
       HWY_UNROLL(8)
       for (int line = 0; line < kStepLines; ++line) {
-        __builtin_prefetch(ahead.address + 64 * line, 0, kLocality);
-        __builtin_prefetch(ahead.address + ahead.second_stream + 64 * line, 0, kLocality);
+        __builtin_prefetch(wanted + 64 * line, 0, kLocality);
+        __builtin_prefetch(wanted + ahead.second_stream + 64 * line, 0, kLocality);
       }
-      ahead.address += ahead.bytes_per_step;
+      ahead.passed += ahead.bytes_per_step;
       multiply_step<Steps, kRows, kPanels>(input, step, panel_pitch, sums);
       step += Steps::kElements;
       input += Steps::kColumns;

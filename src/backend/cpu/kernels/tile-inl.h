@@ -212,6 +212,8 @@ class TileProduct {
                                    .second_stream = static_cast<ptrdiff_t>(weight_.half_bytes()),
                                    .bytes_per_step = ceil_div(
                                        stored_bytes(weight_.shape.dtype, width * columns / 2), runs_.count)}};
+    if constexpr (kScatters<Steps>)
+      product.ahead.run_bytes = stored_bytes(weight_.shape.dtype, kHalfStrip * depth) / Lookahead::kRuns;
     if constexpr (Steps::kGrouped)
       product.scales_pitch =
           (weight_.scale(second, 0) - weight_.scale(top, 0)) / sizeof(typename Steps::Scale);
@@ -233,7 +235,7 @@ class TileProduct {
         } else {
           multiply_rows<Steps, kMostRowsUnwidened>(rows, product);
         }
-        product.ahead.address += product.ahead.bytes_per_step * (depth / columns);
+        product.ahead.passed += product.ahead.bytes_per_step * (depth / columns);
         if constexpr (kFp8) {
           for (int r = 0; r < rows; ++r)
             add_scaled(unscaled[r], row + r, first, std::min(width, end - first), col);
