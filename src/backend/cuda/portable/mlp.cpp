@@ -4,8 +4,8 @@
 
 #include "backend/cuda/portable/portable.h"
 #include "backend/cuda/portable/product.h"
+#include "backend/cuda/products/codes.h"
 #include "backend/cuda/products/grouping.h"
-#include "backend/cuda/rows/rows.h"
 
 namespace baleen::cuda::portable {
 namespace {
@@ -45,21 +45,6 @@ Tile tile_for_experts(int mean_rows) {
   return mean_rows <= 8 ? Tile::kNarrow : mean_rows <= 40 ? Tile::kSquare : Tile::kWide;
 }
 
-// `input`, or for int8 weights its codes, which are made in `room`.
-Operand with_codes(Queue& queue, const TiledWeights& weights, const Operand& input, const Operand& room) {
-  if (weights.shape.dtype != DType::kInt8) return input;
-  const Int8Rows rows = {.values = input.values, .out = room.slice_rows(0, input.values.rows)};
-  quantize_to_int8(queue, rows, input.values.rows);
-  return rows.out;
-}
-
-// Of the first `*rows` rows of the gating's result, or of all.
-void make_inner_codes(Queue& queue, const Operand& inner, const int32_t* rows, int likely_rows) {
-  if (inner.codes.dtype == DType::kFp8) quantize_first(queue, inner, rows, likely_rows);
-  if (inner.codes.dtype == DType::kInt8)
-    quantize_to_int8(queue, {.values = inner.values, .count = rows, .out = inner}, likely_rows);
-}
-
 }  // namespace
 
 Product product_of(const TiledWeights& weights, const Operand& input, const Matrix& out) {
@@ -73,7 +58,8 @@ void linear(Queue& queue, const LinearArgs& args) {
   Arena arena(args.scratch.data());
   const Operand room = carve_linear(arena, weights.shape, args.out.rows);
   check_fit("linear", arena, args.scratch);
-  run_dense(queue, product_of(weights, with_codes(queue, weights, args.input, room), args.out));
+  run_dense(queue,
+            product_of(weights, prepare_input(queue, weights.shape.dtype, args.input, room), args.out));
 }
 
 void mlp(Queue& queue, const MlpArgs& args) {
@@ -82,11 +68,11 @@ void mlp(Queue& queue, const MlpArgs& args) {
   const MlpScratch scratch = carve_mlp(arena, mlps.shape, args.out.rows, args.input.quantized());
   check_fit("mlp", arena, args.scratch);
 
-  Product first = product_of(mlps.gate_up, with_codes(queue, mlps.gate_up, args.input, scratch.input),
+  Product first = product_of(mlps.gate_up, prepare_input(queue, mlps.shape.dtype, args.input, scratch.input),
                              scratch.inner.values);
   first.gating = args.gating;
   run_dense(queue, first);
-  make_inner_codes(queue, scratch.inner, nullptr, args.out.rows);
+  quantize_inner(queue, scratch.inner, nullptr, args.out.rows);
   run_dense(queue, product_of(mlps.down, scratch.inner, args.out));
 }
 
@@ -124,7 +110,7 @@ void experts(Queue& queue, const ExpertsArgs& args, bool /*after_mlp*/) {
   Product second = tiled(mlps.down, scratch.inner, args.out);
   second.tiles_settled = true;
   if (lone) {
-    first = tiled(mlps.gate_up, with_codes(queue, mlps.gate_up, args.input, scratch.sorted),
+    first = tiled(mlps.gate_up, prepare_input(queue, mlps.shape.dtype, args.input, scratch.sorted),
                   scratch.inner.values);
   } else {
     const Grouping grouping = {.picks = args.picks,
@@ -142,7 +128,7 @@ void experts(Queue& queue, const ExpertsArgs& args, bool /*after_mlp*/) {
     second.output_rows = scratch.slots.picks;
   }
   run(queue, first);
-  make_inner_codes(queue, scratch.inner, args.list.present() ? scratch.slots.used : nullptr, likely);
+  quantize_inner(queue, scratch.inner, args.list.present() ? scratch.slots.used : nullptr, likely);
   run(queue, second);
 }
 
