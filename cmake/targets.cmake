@@ -30,9 +30,14 @@ function(baleen_test name)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   target_link_libraries(${name}_test PRIVATE ${arg_LINKS} GTest::gmock_main)
+  # UCX takes a third of a second to hook mmap in each process. The tests of the network still have it do so.
+  set(properties TIMEOUT 600)
+  if(NOT name MATCHES "^(comm|e2e)$")
+    list(APPEND properties ENVIRONMENT UCX_MEM_MMAP_HOOK_MODE=none)
+  endif()
   gtest_discover_tests(${name}_test
     DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} PROPERTIES TIMEOUT 600)
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} PROPERTIES ${properties})
 endfunction()
 
 # baleen_fuzzer(NAME SOURCES ... LINKS ...) makes NAME_fuzzer, whose seeds are in tests/fuzz/corpus/NAME. Outside
