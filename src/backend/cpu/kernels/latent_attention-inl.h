@@ -112,7 +112,10 @@ inline void attend_latents(const Queries& queries, const KeyBlock& block, Upcomi
 
 #else
 
-inline constexpr auto& attend_latents = attend;
+inline void attend_latents(const Queries& queries, const KeyBlock& block, Upcoming next,
+                           const Partial& partial, AttentionWorkspace& workspace) {
+  attend(queries, block, next, partial, workspace);
+}
 
 #endif
 
