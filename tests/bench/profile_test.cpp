@@ -42,7 +42,11 @@ class Timeline : public BackendTest {
     auto& listener = dynamic_cast<StepListener&>(stream);
     for (int step = 0; step < steps; ++step) {
       listener.begin_step("trial");
-      graph&& step % 2 == 1 ? stream.replay(*graph) : enqueue();
+      if (graph && step % 2 == 1) {
+        stream.replay(*graph);
+      } else {
+        enqueue();
+      }
       listener.end_step();
     }
     bench.finish();

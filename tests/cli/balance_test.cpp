@@ -20,12 +20,6 @@ const std::string kCounts =
 const std::string kLine = "balance " + kCounts + " --ep-size 4 --nnodes 2 --num-groups 4 ";
 const std::string kSpares = "--ep-num-redundant-experts 4 ";
 
-Json report_of(const std::string& line, std::string_view input = "") {
-  const Outcome outcome = run(line + " --json", input);
-  if (outcome.status != 0) throw std::runtime_error(line + ": " + outcome.err);
-  return Json::parse(outcome.out);
-}
-
 std::string current(std::string_view rows) {
   return fmt::format(R"(--init-expert-location '{{"physical_to_logical_map": {}}}')", rows);
 }

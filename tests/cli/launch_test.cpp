@@ -59,9 +59,7 @@ class Launch : public testing::Test {
     return report_of(command(recipes) + flags, variables);
   }
   static Json report_of(const std::string& words, std::string_view variables = "") {
-    const Outcome outcome = run(words + " --dry-run --json", "", variables);
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    return Json::parse(outcome.out);
+    return baleen::report_of(words + " --dry-run", "", variables);
   }
   static Words argv_of(const Json& report, std::string_view name) {
     for (const Json& each : report["commands"]) {

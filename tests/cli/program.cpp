@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <fstream>
+#include <nlohmann/json.hpp>
 
 namespace baleen {
 
@@ -22,6 +23,12 @@ Outcome run(const std::string& arguments, std::string_view input, std::string_vi
   return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1,
           .out = file_text(folder.path() / "out"),
           .err = file_text(folder.path() / "err")};
+}
+
+nlohmann::json report_of(const std::string& arguments, std::string_view input, std::string_view variables) {
+  const Outcome outcome = run(arguments + " --json", input, variables);
+  if (outcome.status != 0) throw std::runtime_error(arguments + ": " + outcome.err);
+  return nlohmann::json::parse(outcome.out);
 }
 
 void expect_failure(const std::string& arguments, int status, const std::string& message) {

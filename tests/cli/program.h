@@ -2,6 +2,7 @@
 
 // Runs the built program to its end, in an empty folder.
 
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 
@@ -34,6 +35,10 @@ struct Outcome {
 
 // `arguments` and `variables` go through the shell.
 Outcome run(const std::string& arguments, std::string_view input = "", std::string_view variables = "");
+
+// What it prints with --json. Throws unless it succeeds.
+nlohmann::json report_of(const std::string& arguments, std::string_view input = "",
+                         std::string_view variables = "");
 
 // It must fail before any weight has been loaded.
 void expect_failure(const std::string& arguments, int status, const std::string& message);

@@ -15,12 +15,6 @@ using testing::HasSubstr;
 // It has 3 layers of 128, of which 2 have 32 experts in 8 groups. A token picks 8 from 4 groups.
 std::string model() { return fmt::format("'{}'", tiny_model_folder("v3").string()); }
 
-Json report_of(const std::string& arguments) {
-  const Outcome outcome = run(arguments + " --json");
-  require(outcome.status == 0, "{}", outcome.err);
-  return Json::parse(outcome.out);
-}
-
 std::string bench_rank(std::string_view flags) {
   return fmt::format(
       "bench rank {} --device cpu --threads 1 --prefill-tokens 40 --prompt-tokens 24 --decode-steps 2 "

@@ -65,7 +65,7 @@ class Tilings : public BackendTest {
       cuda::quantize_to_int8(queue, {.values = input.values, .out = codes}, all_rows);
       input = codes;
     }
-    const auto run_tiling = [&](cuda::Tiling tiling, int rows) {
+    const auto run = [&](cuda::Tiling tiling, int rows) {
       Workbench bench(backend());
       const Matrix out = bench.output(rows, weights.shape.rows, out_dtype);
       bench.finish();
@@ -76,30 +76,27 @@ class Tilings : public BackendTest {
       queue.wait();
       return bench.read(out);
     };
-    const auto run = [&](Kernel kernel, int tile_rows, int rows) {
-      return run_tiling({kernel, tile_rows}, rows);
-    };
 
-    const HostMatrix expected = run(Kernel::kNarrow, 8, all_rows);
+    const HostMatrix expected = run({Kernel::kNarrow, 8}, all_rows);
     ASSERT_TRUE(std::ranges::none_of(expected.values, [](float value) { return value != value; }));
     for (int tile_rows = 8; tile_rows <= cuda::kMaxNarrowRows; tile_rows *= 2) {
       // Blocks then take a quarter, a half and the whole of a panel.
       for (const int tiles : {1, 8, 16}) {
         const int rows = tiles * tile_rows - 1;
-        EXPECT_TRUE(same_bits(run(Kernel::kNarrow, tile_rows, rows), expected.slice_rows(0, rows)))
+        EXPECT_TRUE(same_bits(run({Kernel::kNarrow, tile_rows}, rows), expected.slice_rows(0, rows)))
             << tiles << " narrow tiles of " << tile_rows;
       }
     }
     const int most =
         cuda::max_wide_rows(cuda::arithmetic_of(form.dtype, form.quantized ? DType::kFp8 : DType::kBf16));
     for (int tile_rows = cuda::kBoxRows; tile_rows <= most; tile_rows += cuda::kBoxRows) {
-      EXPECT_TRUE(same_bits(run(Kernel::kWide, tile_rows, all_rows), expected))
+      EXPECT_TRUE(same_bits(run({Kernel::kWide, tile_rows}, all_rows), expected))
           << "wide tiles of " << tile_rows;
     }
     if (!form.quantized) return;
     for (const char* scales : {"as they lie", "aligned"}) {
       for (const cuda::Tiling& tiling : fp8_blocks()) {
-        EXPECT_TRUE(same_bits(run_tiling(tiling, all_rows), expected))
+        EXPECT_TRUE(same_bits(run(tiling, all_rows), expected))
             << "blocks of " << tiling.tile_rows << " by " << tiling.width << ", " << tiling.sharers
             << " to a multiprocessor, scales " << scales;
       }
